@@ -1,0 +1,24 @@
+"""Tokenize and pack text on Ray Data into Parquet and MDS, and load it for training.
+
+The names in `__all__` are the public interface. Submodules are private.
+"""
+
+from raypipe.api import build, dataloader, open
+from raypipe.config import Config
+from raypipe.dataset import Dataset, Split
+from raypipe.errors import ConfigError, RaypipeError
+from raypipe.training.loader import Loader
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "Dataset",
+    "Loader",
+    "RaypipeError",
+    "Split",
+    "build",
+    "dataloader",
+    "open",
+]

@@ -1,0 +1,100 @@
+"""The functions that `import raypipe` offers."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from raypipe.config import Config, load_config
+from raypipe.dataset import Dataset, Split
+from raypipe.errors import ConfigError
+from raypipe.manifest.store import Store
+from raypipe.storage import Location
+from raypipe.training.loader import Loader, LoaderConfig
+
+if TYPE_CHECKING:
+    import datasets
+
+Path = str | os.PathLike[str]
+
+
+def shorthand(inputs: Any, output: Path | None, tokenizer: Any, seq_len: int | None) -> list[tuple[str, Any]]:
+    """The overrides that the four common arguments stand for."""
+    library = sys.modules.get("datasets")  # a caller who has a Dataset has imported it
+    kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
+    is_dataset = library and isinstance(inputs, tuple(getattr(library, kind) for kind in kinds))
+    overrides: list[tuple[str, Any]] = [
+        ("output", output),
+        ("tokenizer" if isinstance(tokenizer, Mapping) else "tokenizer.name", tokenizer),
+        ("packing.seq_len", seq_len),
+    ]
+    overrides = [(key, value) for key, value in overrides if value is not None]
+    if inputs is not None:
+        overrides.append(("sources.default.path", None if is_dataset else inputs))
+        overrides.append(("sources.default.dataset", inputs if is_dataset else None))
+    return overrides
+
+
+def build(
+    inputs: "Path | Sequence[Path] | datasets.Dataset | None" = None,
+    output: Path | None = None,
+    *,
+    tokenizer: Path | Mapping[str, Any] | None = None,
+    seq_len: int | None = None,
+    config: Path | Mapping[str, Any] | Config | None = None,
+    rebuild: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Dataset:
+    """Tokenize and pack `inputs` into `output`, and return the published version.
+
+    `inputs` is a file, folder, glob or URL, a list of them, or a `datasets.Dataset`; it forms the
+    source `default`. `config` is a YAML file, a dict or a Config. Any other keyword replaces the
+    config key of that name, such as `formats=["mds"]`. Raises ConfigError if the call is wrong, and
+    RaypipeError if the run fails; nothing is published then.
+    """
+    from raypipe.pipeline.build import run_build
+
+    overrides = [*settings.items(), *shorthand(inputs, output, tokenizer, seq_len)]
+    return run_build(load_config(config, overrides), rebuild, progress)
+
+
+def open(
+    url: Path, version: int | None = None, *, storage_options: Mapping[str, Any] | None = None
+) -> Dataset:
+    """A published version, by default the newest. Later versions do not change what it reads."""
+    store = Store(Location.of(url, storage_options))
+    return Dataset(store, store.version(version))
+
+
+def dataloader(
+    data: Path | Dataset | Split,
+    split: str = "train",
+    *,
+    batch_size: int = 1,
+    num_workers: int = 0,
+    prefetch_factor: int | None = None,
+    drop_last: bool = False,
+    version: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Loader:
+    """Batches of `input_ids`, `attention_mask`, `position_ids` and `labels`, as int64 tensors.
+
+    `num_workers` threads each keep `prefetch_factor` batches (None means 2) ahead of the trainer.
+    With no workers, a batch is read when it is asked for.
+    """
+    config = LoaderConfig.checked(
+        {
+            "batch_size": batch_size,
+            "num_workers": num_workers,
+            "prefetch_factor": prefetch_factor,
+            "drop_last": drop_last,
+        }
+    )
+    if not isinstance(data, Dataset | Split):
+        data = open(data, version, storage_options=storage_options)
+    elif version is not None or storage_options is not None:
+        raise ConfigError(
+            "version and storage_options go with a URL. For an open dataset, pass them to open."
+        )
+    return Loader(data if isinstance(data, Split) else data[split], config)

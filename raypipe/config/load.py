@@ -1,0 +1,109 @@
+"""Turn a YAML file, a dict and dotted overrides into one checked Config."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import fsspec
+import yaml
+from pydantic import BaseModel
+
+from raypipe.config.schema import Config
+from raypipe.errors import ConfigError, describe
+
+_REQUIRED = {
+    "sources": "No input. Name a file, folder, glob or URL, or set sources in the config.",
+    "output": "No output. Give -o OUTPUT, or set output in the config.",
+    "tokenizer": "No tokenizer. Give --tokenizer NAME, or set tokenizer.name in the config.",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # PyYAML keeps the last of two equal keys, which would silently lose a source.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is set twice', key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _read_yaml(path: str) -> Any:
+    try:
+        with fsspec.open(path, "rb", expand=False) as file:
+            return yaml.load(file, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path}: not valid YAML: {describe(error)}. Save it as UTF-8.") from None
+    except Exception as error:
+        raise ConfigError(f"Cannot read the config {path}: {describe(error)}") from error
+
+
+def _plain(value: Any) -> Any:
+    """A copy made of dicts, so that overrides never reach the caller's objects."""
+    if isinstance(value, BaseModel):
+        return {key: _plain(getattr(value, key)) for key in value.model_fields_set}
+    # Exact types only: a DatasetDict is a dict too.
+    return {key: _plain(item) for key, item in value.items()} if type(value) is dict else value
+
+
+def _expand(settings: dict[str, Any]) -> None:
+    """Spell out the short forms `tokenizer: NAME` and `sources: {web: PATH}`."""
+    if isinstance(settings.get("tokenizer"), str | os.PathLike):
+        settings["tokenizer"] = {"name": settings["tokenizer"]}
+    if isinstance(sources := settings.get("sources"), dict):
+        for name, source in sources.items():
+            if isinstance(source, str | os.PathLike | list | tuple):
+                sources[name] = {"path": source}
+
+
+def _override(settings: dict[str, Any], dotted: str, value: Any) -> None:
+    *sections, last = dotted.split(".")
+    for section in sections:
+        if settings.get(section) is None:
+            settings[section] = {}
+        settings = settings[section]
+        if not isinstance(settings, dict):
+            raise ConfigError(f'Cannot set {dotted}: "{section}" is not a section.')
+    settings[last] = _plain(value)
+
+
+def parse_overrides(assignments: Iterable[str]) -> list[tuple[str, Any]]:
+    """`packing.seq_len=512` gives ("packing.seq_len", 512). A value is YAML or, failing that, text."""
+    overrides = []
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (key.strip() and equals):
+            raise ConfigError(f'--set takes dotted.key=value, not "{assignment}".')
+        try:
+            value = yaml.load(text, _Loader)
+        except yaml.YAMLError:
+            value = text
+        overrides.append((key.strip(), value))
+    return overrides
+
+
+def load_config(
+    base: str | os.PathLike[str] | Mapping[str, Any] | Config | None,
+    overrides: Iterable[tuple[str, Any]] = (),
+) -> Config:
+    """Each override replaces the value at its dotted key, in order."""
+    given = _read_yaml(os.fspath(base)) if isinstance(base, str | os.PathLike) else base
+    settings = _plain(dict(given) if isinstance(given, Mapping) else given or {})
+    if not isinstance(settings, dict):
+        raise ConfigError("A config is a mapping with the keys output, sources and tokenizer.")
+    _expand(settings)
+    for key, value in overrides:
+        _override(settings, key, value)
+        _expand(settings)
+    # A section whose lines are all commented out is null in YAML.
+    settings = {key: value for key, value in settings.items() if value is not None}
+    if settings.keys() <= Config.model_fields.keys():
+        for key, message in _REQUIRED.items():
+            if key not in settings:
+                raise ConfigError(message)
+    return Config.checked(settings)

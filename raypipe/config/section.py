@@ -1,0 +1,63 @@
+"""What every section of a config shares: it is frozen, and its errors say how to fix it."""
+
+import difflib
+import os
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from raypipe.errors import ConfigError
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
+
+
+class Section(BaseModel):
+    # Inputs stay out of error messages, since storage_options hold secrets.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f'unknown key "{key}". {cls._suggest(str(key))}')
+        return given
+
+    @classmethod
+    def _suggest(cls, key: str) -> str:
+        """The nearest key in this section or one level down: `seq_len` belongs under `packing`."""
+        known = {name: name for name in cls.model_fields}
+        for name, field in cls.model_fields.items():
+            for inner in getattr(field.annotation, "model_fields", ()):
+                known.setdefault(inner, f"{name}.{inner}")
+        if near := difflib.get_close_matches(key.lower(), known, n=1):
+            return f'Did you mean "{known[near[0]]}"?'
+        return f"The keys here are: {', '.join(cls.model_fields)}."
+
+    @classmethod
+    def checked(cls, settings: Any) -> Self:
+        """Validate settings, raising a ConfigError that names each wrong one."""
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            problems = (
+                f"{'.'.join(str(key) for key in problem['loc'] if key != '[key]') or 'config'}: "
+                + problem["msg"].removeprefix("Value error, ")
+                for problem in error.errors()
+                # A list whose only item is wrong is also reported as too short.
+                if not (problem["type"] == "too_short" and problem["input"])
+            )
+            raise ConfigError("; ".join(problems)) from None

@@ -1,0 +1,80 @@
+"""One version of a dataset."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from raypipe.dataset.shards import Shards
+from raypipe.dataset.split import Split
+from raypipe.errors import ConfigError
+from raypipe.manifest.records import Version
+from raypipe.manifest.store import Store
+from raypipe.rows import offsets_of
+from raypipe.stats import version_stats
+from raypipe.tokenize.reference import load_reference
+
+
+class NoSuchSplitError(ConfigError, KeyError):
+    __str__ = ConfigError.__str__  # KeyError would print the message in quotes
+
+
+class Dataset(Mapping[str, Split]):
+    """A published version, as a mapping from split names to splits. Get one from `open` or `build`."""
+
+    def __init__(self, store: Store, version: Version, run: Mapping[str, Any] | None = None) -> None:
+        self._store, self._version, self._run = store, version, run or {}
+        self._splits: dict[str, Split] = {}
+
+    @property
+    def url(self) -> str:
+        return str(self._store.root)
+
+    @property
+    def version(self) -> int:
+        return self._version.number
+
+    @cached_property
+    def stats(self) -> dict[str, Any]:
+        """The figures that `--json` prints."""
+        return {**version_stats(self._version), **self._run}
+
+    def __getitem__(self, split: str) -> Split:
+        if split not in self._version.splits:
+            raise NoSuchSplitError(f'{self.url} has no split "{split}". It has: {", ".join(self)}.')
+        if split not in self._splits:
+            self._splits[split] = Split(Shards(self._store, self._version, split))
+        return self._splits[split]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._version.splits)
+
+    def __len__(self) -> int:
+        return len(self._version.splits)
+
+    def __repr__(self) -> str:
+        rows = {name: len(split) for name, split in self.items()}
+        return f"Dataset({self.url!r}, version={self.version}, rows={rows})"
+
+
+def decode_row(dataset: Dataset, split: str | None, index: int) -> dict[str, Any]:
+    """A row with the text of each document or piece in it. The split defaults to train, else the first."""
+    split = split or ("train" if "train" in dataset else next(iter(dataset)))
+    try:
+        row = dataset[split][index]
+    except IndexError as error:
+        raise ConfigError(f"{split}: {error}") from None
+    version = dataset._version
+    tokenizer = load_reference(version.recipe.tokenizer.kind, dataset._store.get(version.tokenizer.file))
+    ids = row["input_ids"].tolist()
+    return {
+        "split": split,
+        "row": index,
+        "length": row["length"],
+        "input_ids": ids,
+        "seq_lengths": row["seq_lengths"].tolist(),
+        "pieces": [
+            {"start": start, "stop": stop, "text": tokenizer.decode(ids[start:stop])}
+            for start, stop in pairwise(offsets_of(row["seq_lengths"]).tolist())
+        ],
+    }

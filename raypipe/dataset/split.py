@@ -1,0 +1,51 @@
+"""One split as a map-style dataset."""
+
+import operator
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from raypipe.dataset import convert
+from raypipe.dataset.shards import Shards
+from raypipe.rows import Ints
+
+
+class Split:
+    """Rows by number, each a dict of `input_ids` and `seq_lengths` (int64 arrays) and `length`."""
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"there is no row {number} among {len(self):,} rows")
+        number %= len(self)
+        row = self._shards.read(number, number + 1)
+        return {
+            "input_ids": row.input_ids.values.astype(np.int64),
+            "seq_lengths": row.seq_lengths.values.astype(np.int64),
+            "length": len(row.input_ids.values),
+        }
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """The tokens in each row. Reads no token data."""
+        lengths = self._shards.lengths()
+        lengths.flags.writeable = False
+        return lengths
+
+    def to_hf(self) -> Any:
+        """A `datasets.Dataset` of the same rows, copied once into the `datasets` cache."""
+        return convert.to_hf(self._shards)
+
+    def to_ray(self) -> Any:
+        """A lazy `ray.data.Dataset` of the same rows, with a block for each shard."""
+        return convert.to_ray(self._shards)
+
+    def __repr__(self) -> str:
+        return f"Split(rows={len(self)})"

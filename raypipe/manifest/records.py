@@ -1,0 +1,162 @@
+"""The stored records. docs/format.md describes them.
+
+Released records must stay readable: a new field needs a default, and any other change a new FORMAT.
+They hold no time and no secret, so equal builds give equal bytes.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from raypipe.config import MdsConfig, PackingConfig
+from raypipe.formats.mds import MdsDetails
+from raypipe.tokenize.spec import TokenRules
+
+FORMAT = 1
+
+Natural = Annotated[int, Meta(ge=0)]
+# No part may be empty or "..", so a record cannot point outside its dataset.
+InnerPath = Annotated[str, Meta(pattern=r"\A\.?\w[\w.-]*(/\w[\w.-]*)*\Z")]
+
+
+class Recipe(Struct, frozen=True):
+    """Every setting that changes the output. Sections are kept as they appear in a config."""
+
+    tokenizer: TokenRules
+    packing: dict[str, Any]
+    formats: dict[str, dict[str, Any]]  # each format's settings
+    splits: dict[str, float]
+    seed: int
+    sources: dict[str, dict[str, Any]]  # how each is read, not where it is
+
+    @property
+    def seq_len(self) -> int | None:
+        return PackingConfig.checked(self.packing).seq_len
+
+    @property
+    def mds(self) -> MdsConfig:
+        return MdsConfig.checked(self.formats["mds"])
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """An input file, or a range of it: bytes for lines of text, rows for Parquet."""
+
+    file: str
+    stamp: str  # size and ETag or modification time
+    bytes: Natural  # this part's share of the file's size
+    start: Natural = 0
+    stop: Natural | None = None
+
+
+class StoredFile(Struct, frozen=True):
+    path: InnerPath  # from the dataset's root
+    bytes: Natural
+    digest: str
+
+
+class MdsFile(StoredFile, frozen=True):
+    details: MdsDetails
+
+
+class Shard(Struct, frozen=True, omit_defaults=True):
+    """Some rows, once in each format."""
+
+    split: str
+    rows: Natural
+    tokens: Natural
+    documents: Natural
+    lengths: StoredFile
+    parquet: StoredFile | None = None
+    mds: MdsFile | None = None
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [file for file in (self.lengths, self.parquet, self.mds) if file]
+
+
+class Counts(Struct, omit_defaults=True):
+    """What went in and what was left out. What was written is counted in the shards."""
+
+    records: Natural = 0
+    bad_records: Natural = 0
+    null_documents: Natural = 0
+    empty_documents: Natural = 0
+    overflow_documents: Natural = 0
+    truncated_documents: Natural = 0
+    reference_documents: Natural = 0  # sent past the fast engine by its guard
+    text_bytes: Natural = 0
+    text_tokens: Natural = 0
+    special_tokens: Natural = 0
+    overflow_tokens: Natural = 0
+    truncated_tokens: Natural = 0
+
+    @classmethod
+    def total(cls, counts: Iterable[Self]) -> Self:
+        return cls(*map(sum, zip(*map(msgspec.structs.astuple, counts), strict=True)))
+
+
+class BadRecord(Struct, frozen=True):
+    part: Natural  # an index into the unit's parts
+    number: Natural  # line or row, from 1 at the start of the part
+    cause: str
+
+
+class Unit(Struct, frozen=True, omit_defaults=True):
+    """A finished unit. Storing this record commits it."""
+
+    key: str
+    source: str
+    parts: tuple[Part, ...]
+    extents: tuple[Natural, ...]  # the lines or rows in each part
+    counts: Counts
+    shards: tuple[Shard, ...]
+    engine: str
+    note: str | None = None
+    bad_records: tuple[BadRecord, ...] = ()  # the first few
+
+    def imbalance(self) -> str | None:
+        """None if every record and token that went in was either written or counted as dropped."""
+        counts = self.counts
+        left_out = (
+            counts.bad_records + counts.null_documents + counts.empty_documents + counts.overflow_documents
+        )
+        books = {
+            "records": (counts.records, sum(shard.documents for shard in self.shards), left_out),
+            "tokens": (
+                counts.text_tokens + counts.special_tokens,
+                sum(shard.tokens for shard in self.shards),
+                counts.overflow_tokens + counts.truncated_tokens,
+            ),
+        }
+        for what, (read, written, dropped) in books.items():
+            if read != written + dropped:
+                return f"{read:,} {what} went in, but {written:,} were written and {dropped:,} dropped"
+        return None
+
+
+class StoredTokenizer(Struct, frozen=True):
+    name: str
+    file: StoredFile
+    special_ids: dict[str, int]
+
+
+class Version(Struct, frozen=True, dict=True):
+    format: int
+    number: Natural
+    recipe: Recipe
+    tokenizer: StoredTokenizer
+    units: tuple[Unit, ...]  # in row order
+    new_units: Natural  # those that the version before did not have
+    ignored_files: dict[str, str]  # why each was passed over
+
+    @cached_property
+    def splits(self) -> dict[str, list[tuple[str, Shard]]]:
+        """Each split's (source, shard) in row order. A split that got no document has none."""
+        found: dict[str, list[tuple[str, Shard]]] = {split: [] for split in self.recipe.splits}
+        for unit in self.units:
+            for shard in unit.shards:
+                found.setdefault(shard.split, []).append((unit.source, shard))
+        return found

@@ -1,0 +1,105 @@
+"""Get a Ray for the length of a build, quietly, and leave things as they were."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import socket
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from raypipe.config import RayConfig
+from raypipe.errors import ConfigError, RaypipeError, describe
+
+_CONNECT_SECONDS = 30
+
+# Read when Ray is imported or started, and set only for that time. The caller's own values win.
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run`, Ray would upload the working directory, data and all, and reinstall for each worker.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+def check_address(config: RayConfig) -> None:
+    address = config.address or os.environ.get("RAY_ADDRESS", "")
+    if "://" in address:
+        raise ConfigError(
+            f"Ray Data cannot be driven through {address}. Give the head's host:port as ray.address, "
+            "or run the build on the cluster with `ray job submit`."
+        )
+
+
+@contextlib.contextmanager
+def _environment() -> Iterator[None]:
+    added = _ENVIRONMENT.keys() - os.environ.keys()
+    os.environ.update({key: _ENVIRONMENT[key] for key in added})
+    try:
+        yield
+    finally:
+        for key in added:
+            os.environ.pop(key, None)
+
+
+@contextlib.contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def connected(config: RayConfig) -> Iterator[None]:
+    """Uses the caller's Ray if there is one. Otherwise joins a cluster, or starts one, until the end."""
+    with contextlib.ExitStack() as stack:
+        with _environment():
+            import ray
+
+            stack.enter_context(warnings.catch_warnings())  # after the import, which adds filters
+            warnings.simplefilter("ignore")
+            stack.enter_context(_quiet("ray"))
+            if not ray.is_initialized():
+                if threading.current_thread() is threading.main_thread():  # Ray installs its own handler
+                    stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+                stack.callback(ray.shutdown)
+                _start(config)
+        import ray.data
+
+        stack.enter_context(_quiet("ray.data"))
+        yield
+
+
+def _make_token() -> None:
+    """A first local Ray would make this file itself, with a log line that nothing turns off."""
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        path = Path.home() / ".ray" / "auth_token"
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+                print(secrets.token_hex(32), end="", file=draft, flush=True)
+                os.link(draft.name, path)
+
+
+def _start(config: RayConfig) -> None:
+    import ray
+
+    address = config.address or os.environ.get("RAY_ADDRESS") or None
+    host, _, port = (address or "").rpartition(":")
+    try:
+        if port.isdigit():  # Ray itself keeps trying a dead address for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        elif address != "auto":
+            _make_token()
+        # No runtime_env: inside a Ray job, one given here would clash with the job's.
+        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.CRITICAL)
+    except Exception as error:
+        goal = f"join the Ray cluster at {address}" if address else "start Ray"
+        raise RaypipeError(f"Cannot {goal}: {describe(error)}") from error

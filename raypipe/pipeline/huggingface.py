@@ -1,0 +1,130 @@
+"""Hugging Face datasets as input files.
+
+Workers read a dataset's own files where they can. What only the driver can see, such as a Dataset
+object, is copied into one Parquet file below the output for the length of the build.
+"""
+
+import hashlib
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from raypipe.config import Config, SourceConfig
+from raypipe.errors import ConfigError, RaypipeError, describe
+from raypipe.manifest.store import STATE
+from raypipe.pipeline.inputs import InputFile, Listing, input_file
+from raypipe.pipeline.readers.registry import format_and_codec
+from raypipe.storage import Location, redact
+
+_STAGED_ROWS = 1000
+
+
+def _is_saved(folder: Location) -> bool:
+    """Whether `save_to_disk` wrote this folder."""
+    kinds = (["dataset_dict.json"], ["state.json", "dataset_info.json"])
+    return any(all((folder / name).info() for name in names) for names in kinds)
+
+
+def list_dataset(name: str, source: SourceConfig, config: Config, output: Location, scratch: str) -> Listing:
+    dataset = source.dataset
+    given = redact(os.fspath(dataset)) if isinstance(dataset, str | os.PathLike) else type(dataset).__name__
+    try:
+        if isinstance(dataset, str | os.PathLike):
+            url = os.fspath(dataset)
+            folder = Location.of(url, config.options_for(url, source))
+            if _is_saved(folder):
+                return Listing(_saved_files(folder, name, source))
+            import datasets
+
+            builder = datasets.load_dataset_builder(url, source.name, revision=source.revision)
+            if files := _own_files(builder, name, source):
+                return Listing(files)
+            builder.download_and_prepare()
+            dataset = builder.as_dataset(source.split)
+        return Listing([_stage(dataset, name, source, output, scratch)])
+    except RaypipeError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"sources.{name}: cannot load the dataset {given}: {describe(error)}") from error
+
+
+def _choose_split(splits: list[str], name: str, source: SourceConfig) -> str:
+    if source.split in splits or (source.split is None and len(splits) == 1):
+        return source.split or splits[0]
+    raise ConfigError(f"Set sources.{name}.split to one of the dataset's splits: {', '.join(splits)}.")
+
+
+def _saved_files(folder: Location, name: str, source: SourceConfig) -> list[InputFile]:
+    if (splits := folder / "dataset_dict.json").info():
+        folder /= _choose_split(json.loads(splits.read())["splits"], name, source)
+    names = [entry["filename"] for entry in json.loads((folder / "state.json").read())["_data_files"]]
+    found = folder.files()
+    return [input_file(str(folder / n), n, folder / n, found.get((folder / n).path), "arrow") for n in names]
+
+
+def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile] | None:
+    """The split's files, if reading them as they are gives the rows that `datasets` would give."""
+    settings, format = (
+        builder.config,
+        {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}.get(builder.name),
+    )
+    is_expression = source.split and not re.fullmatch(r"[\w.]+", source.split)  # such as train[:1%]
+    if not format or is_expression or getattr(settings, "filters", None) or getattr(settings, "field", None):
+        return None
+    urls = settings.data_files[_choose_split(list(map(str, settings.data_files)), name, source)]
+    # A .json file may hold one array, which `datasets` reads and the line reader does not.
+    if any(
+        format_and_codec(url.rpartition("/")[2])[0] != format or re.search(r"\.json(\.\w+)?$", url)
+        for url in urls
+    ):
+        return None
+
+    def describe_file(url: str) -> InputFile:
+        location = Location.of(url, source.storage_options)
+        # Without the commit, so that a file which a new commit leaves alone is not built again.
+        stable = re.sub(r"^(hf://datasets/[^@]+)@[^/]+", r"\1", str(location))
+        label = url.removeprefix(builder.base_path or "").lstrip("/")
+        return input_file(stable, label, location, location.info(), format, format_and_codec(url)[1])
+
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(describe_file, urls))
+
+
+def _stage(dataset: Any, name: str, source: SourceConfig, output: Location, scratch: str) -> InputFile:
+    import datasets
+
+    if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
+        dataset = dataset[_choose_split(list(map(str, dataset)), name, source)]
+    if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
+        raise ConfigError(f"sources.{name}.dataset must be a name, a folder or a datasets.Dataset.")
+    if isinstance(dataset, datasets.Dataset) and dataset.format["type"] == "custom":
+        raise ConfigError(
+            f"sources.{name}: the Dataset has a transform that runs on access. Apply it with map."
+        )
+    path = os.path.join(scratch, f"{name}.parquet")
+    writer = None
+    for table in dataset.with_format("arrow").iter(_STAGED_ROWS):
+        wanted = [n for n in table.column_names if n in (source.text_field, source.text_field.split(".")[0])]
+        if not wanted:
+            raise ConfigError(
+                f'The dataset has no field "{source.text_field}" (found: {", ".join(table.column_names)}). '
+                f"Set sources.{name}.text_field."
+            )
+        table = table.select(wanted).replace_schema_metadata()
+        writer = writer or pq.ParquetWriter(path, table.schema, use_dictionary=False, write_statistics=False)
+        writer.write_table(table.cast(writer.schema))
+    if writer is None:
+        raise ConfigError(f"sources.{name}: the dataset has no rows.")
+    writer.close()
+    with open(path, "rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    # A name of this run's own, so that a run which overlaps with it does not delete the file.
+    location = output / f"{STATE}/staging/{os.path.basename(scratch)}-{name}.parquet"
+    size = os.path.getsize(path)
+    return InputFile(
+        f"dataset {name}", name, location, size, f"{size}:{content}", "parquet", staged_from=path
+    )

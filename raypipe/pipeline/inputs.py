@@ -1,0 +1,104 @@
+"""List the files of a source that is given by paths."""
+
+import re
+from dataclasses import dataclass, field
+
+from raypipe.config import Config, SourceConfig
+from raypipe.errors import ConfigError
+from raypipe.pipeline.readers.registry import READERS, format_and_codec
+from raypipe.storage import Info, Location, stamp
+
+# What other tools leave beside their data: hidden files, work in progress, markers and paperwork.
+_NOT_DATA = re.compile(
+    r"(^|/)(\.|(_temporary|_delta_log|__MACOSX)/)"
+    r"|(^|/)(_[^./]*|(README|LICEN[SC]E)(\.(md|txt))?|dataset_infos?\.json)$"
+    r"|\.(crc|md5|sha1|sha256)$"
+)
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str  # identifies the file from run to run; holds no secret
+    label: str  # its path below the source's root, which is the same wherever the source is kept
+    location: Location
+    size: int
+    stamp: str
+    format: str
+    codec: str | None = None
+    staged_from: str | None = None  # a file on the driver that must be copied to `location` first
+
+
+@dataclass
+class Listing:
+    files: list[InputFile] = field(default_factory=list)
+    ignored: dict[str, str] = field(default_factory=dict)  # why each was passed over
+
+
+def list_paths(name: str, source: SourceConfig, config: Config, output: Location) -> Listing:
+    """Each file once, in order of name within each path. A path that gives no file is an error."""
+    files: dict[str, InputFile] = {}
+    ignored: dict[str, str] = {}
+    paths = source.path or ()
+    for index, url in enumerate(paths):
+        location = Location.of(url, config.options_for(url, source))
+        root, matches = _matches(location)
+        if f"{root.path}/dataset_dict.json" in matches:
+            raise ConfigError(
+                f"{root} holds a saved DatasetDict. Give it as sources.{name}.dataset with a split, "
+                "or name the folder of one split."
+            )
+        usable = 0
+        for path, info in sorted(matches.items()):
+            file = location.at(path)
+            if str(file).startswith(f"{output}/"):
+                continue
+            below = path.removeprefix(root.path).lstrip("/")
+            format, codec = format_and_codec(str(file).rpartition("/")[2])
+            format = source.format or format
+            if path != location.path and (_NOT_DATA.search(below) or _describes_saved_dataset(path, matches)):
+                ignored[str(file)] = "not data"
+            elif format is None:
+                ignored[str(file)] = f"unknown extension; sources.{name}.format would read it"
+            else:
+                label = f"{index}/{below}" if len(paths) > 1 else below
+                files.setdefault(str(file), input_file(str(file), label, file, info, format, codec))
+                usable += 1
+        if not usable:
+            raise ConfigError(_nothing_found(name, location, ignored if matches else {}))
+    return Listing(list(files.values()), {file: why for file, why in ignored.items() if file not in files})
+
+
+def input_file(
+    name: str, label: str, location: Location, info: Info | None, format: str, codec: str | None = None
+) -> InputFile:
+    if info is None or info["type"] != "file":
+        raise ConfigError(f"{location} is missing, a broken link or a pipe. Inputs must be ordinary files.")
+    if info["size"] is None:
+        raise ConfigError(f"The server does not give the size of {location}. Download the file first.")
+    if codec and format == "parquet":
+        raise ConfigError(f"{location} is Parquet inside a .{codec} archive. Unpack it first.")
+    return InputFile(name, label, location, info["size"], stamp(info), format, codec)
+
+
+def _matches(location: Location) -> tuple[Location, dict[str, Info]]:
+    """The root of a file, folder or glob, and its files. A name that exists is never read as a glob."""
+    info = location.info()
+    if info and info["type"] == "directory":
+        return location, location.files()
+    if info:
+        return location.parent, {location.path: info}
+    return location.glob_root, location.glob() if re.search(r"[*?\[]", location.path) else {}
+
+
+def _describes_saved_dataset(path: str, matches: dict[str, Info]) -> bool:
+    folder, _, filename = path.rpartition("/")
+    return filename == "state.json" and f"{folder}/dataset_info.json" in matches
+
+
+def _nothing_found(name: str, location: Location, ignored: dict[str, str]) -> str:
+    if not ignored:
+        return f"sources.{name}: no file matches {location}."
+    return (
+        f"sources.{name}: nothing at {location} is known as data (found {next(iter(ignored))}). "
+        f"Set sources.{name}.format to one of: {', '.join(READERS)}."
+    )

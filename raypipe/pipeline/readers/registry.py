@@ -1,0 +1,42 @@
+"""Which reader takes which file."""
+
+from collections.abc import Callable, Iterator
+
+from raypipe.config import ReadConfig
+from raypipe.pipeline.readers.base import CODECS, Batch, Request, is_utf8
+from raypipe.pipeline.readers.columnar import read_arrow, read_parquet
+from raypipe.pipeline.readers.delimited import read_delimited
+from raypipe.pipeline.readers.jsonl import read_jsonl
+from raypipe.pipeline.readers.text import read_text
+
+READERS: dict[str, Callable[[Request], Iterator[Batch]]] = {
+    "jsonl": read_jsonl,
+    "parquet": read_parquet,
+    "arrow": read_arrow,
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "text": read_text,
+}
+COLUMNAR = ("parquet", "arrow")
+
+_EXTENSIONS = {
+    **dict.fromkeys(("jsonl", "json", "ndjson"), "jsonl"),
+    **dict.fromkeys(("parquet", "pq"), "parquet"),
+    **dict.fromkeys(("arrow", "feather", "ipc"), "arrow"),
+    **dict.fromkeys(("txt", "text"), "text"),
+    "csv": "csv",
+    "tsv": "tsv",
+}
+
+
+def format_and_codec(filename: str) -> tuple[str | None, str | None]:
+    """a.jsonl.gz gives ("jsonl", "gz")."""
+    extensions = filename.lower().split(".")[1:]
+    codec = extensions.pop() if extensions and extensions[-1] in CODECS else None
+    return _EXTENSIONS.get(extensions[-1]) if extensions else None, codec
+
+
+def splits_by_bytes(format: str, codec: str | None, config: ReadConfig) -> bool:
+    """Whether any LF byte ends a record. In CSV it may be inside quotes."""
+    by_line = format == "jsonl" or (format == "text" and config.sample_by == "line")
+    return by_line and codec is None and is_utf8(config)

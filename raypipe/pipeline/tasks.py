@@ -1,0 +1,107 @@
+"""Cut a source's files into units. The cuts depend on the files and the settings, never on the cluster."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import msgspec
+
+from raypipe.config import ReadConfig
+from raypipe.errors import RaypipeError, describe
+from raypipe.hashing import fingerprint
+from raypipe.manifest.records import Part, Recipe
+from raypipe.pipeline.inputs import InputFile
+from raypipe.pipeline.readers.columnar import row_groups
+from raypipe.pipeline.readers.registry import splits_by_bytes
+from raypipe.prefetch import prefetched
+from raypipe.storage import Location
+
+_INFLATION = 3  # about what text gains when decompressed
+_MOST_FILES = 10_000  # each costs a request, however small it is
+# A reader that starts inside a row group must decode it from its top, so a group is cut only so often.
+_MOST_CUTS_PER_GROUP = 8
+
+
+@dataclass(frozen=True)
+class Task:
+    """A unit that is yet to be built."""
+
+    key: str  # names its commit record
+    source: str
+    parts: tuple[Part, ...]
+    files: tuple[InputFile, ...]  # one for each part
+
+    @property
+    def bytes(self) -> int:
+        return sum(part.bytes for part in self.parts)
+
+    @property
+    def tag(self) -> str:
+        """Tells this unit's shards from those of another that has the same text."""
+        return fingerprint(
+            [(file.label, part.start) for file, part in zip(self.files, self.parts, strict=True)]
+        )[:12]
+
+
+def make_task(recipe: Recipe, source: str, pieces: Sequence[tuple[Part, InputFile]]) -> Task:
+    parts, files = zip(*pieces, strict=True)
+    own_recipe = msgspec.structs.replace(recipe, sources={source: recipe.sources[source]})
+    return Task(fingerprint([own_recipe, parts]), source, parts, files)
+
+
+def cut(
+    files: Sequence[InputFile], config: ReadConfig, unit_bytes: int
+) -> Iterator[list[tuple[Part, InputFile]]]:
+    """The parts of each unit, in the order of the files: small files bundled, large ones split."""
+
+    def parts_of(file: InputFile) -> list[Part]:
+        if _weight(file) > unit_bytes:
+            if file.format == "parquet":
+                return _row_ranges(file, config, unit_bytes)
+            if splits_by_bytes(file.format, file.codec, config):
+                ranges = _even_ranges(file.size, -(-file.size // unit_bytes))
+                return [Part(file.name, file.stamp, stop - start, start, stop) for start, stop in ranges]
+        return [Part(file.name, file.stamp, file.size)]
+
+    bundle: list[tuple[Part, InputFile]] = []
+    weight = 0
+    for file, parts in zip(files, prefetched(parts_of, files, threads=16, depth=64), strict=True):
+        if bundle and (weight + _weight(file) > unit_bytes or len(bundle) == _MOST_FILES):
+            yield bundle
+            bundle, weight = [], 0
+        if _weight(file) > unit_bytes:
+            yield from ([(part, file)] for part in parts)
+        else:
+            bundle.append((parts[0], file))
+            weight += _weight(file)
+    if bundle:
+        yield bundle
+
+
+def _weight(file: InputFile) -> int:
+    return file.size * (_INFLATION if file.codec or file.format == "parquet" else 1)
+
+
+def _even_ranges(total: int, count: int) -> Iterator[tuple[int, int]]:
+    return pairwise(total * index // count for index in range(count + 1))
+
+
+def _row_ranges(file: InputFile, config: ReadConfig, unit_bytes: int) -> list[Part]:
+    location = Location.of(file.staged_from) if file.staged_from else file.location
+    try:
+        groups = row_groups(location, file.size, config.text_field)
+    except RaypipeError:
+        raise
+    except Exception as error:
+        raise RaypipeError(f"{file.name}: it is not a whole Parquet file: {describe(error)}") from error
+    cuts, row, held = {0}, 0, 0
+    for rows, size in groups:
+        if held + size > unit_bytes:
+            count = max(1, min(-(-size // unit_bytes), _MOST_CUTS_PER_GROUP))
+            cuts.update(row + start for start, _ in _even_ranges(rows, count))
+            held = 0
+        row, held = row + rows, held + size
+    return [
+        Part(file.name, file.stamp, file.size * stop // row - file.size * start // row, start, stop)
+        for start, stop in pairwise(sorted(cuts | {row}))
+    ] or [Part(file.name, file.stamp, file.size)]

@@ -1,0 +1,66 @@
+"""Find a tokenizer's files: on disk, at a URL or on the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+
+from raypipe.config import Config
+from raypipe.errors import ConfigError, MissingFileError, StorageError, describe
+from raypipe.storage import Location, redact
+from raypipe.tokenize.resolve import ReadSibling, resolve
+from raypipe.tokenize.spec import TokenizerSpec
+
+_FILENAMES = ("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+
+
+def fetch_tokenizer(config: Config) -> TokenizerSpec:
+    name = config.tokenizer.name
+    location = Location.of(name, config.options_for(name))
+    try:
+        info = location.info()
+        if info and info["type"] != "directory":
+            return resolve(config.tokenizer, redact(name), location.read(), _in_folder(location.parent))
+        if info:
+            read = _in_folder(location)
+        elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) and not name.endswith((".json", ".model")):
+            read = _on_hub(name, config.tokenizer.revision)
+        else:
+            raise ConfigError(f"tokenizer.name: {location} does not exist.")
+        for filename in _FILENAMES:
+            if (data := read(filename)) is not None:
+                return resolve(config.tokenizer, redact(name), data, read)
+    except StorageError as error:
+        raise ConfigError(f"tokenizer.name: {error}") from error
+    if info:
+        raise ConfigError(f"tokenizer.name: {location} holds none of {', '.join(_FILENAMES)}.")
+    raise ConfigError(
+        f'tokenizer.name: "{name}" is not a file or folder, and no tokenizer of that name is in the cache '
+        "or could be fetched from the Hugging Face Hub. Check the name and the connection."
+    )
+
+
+def _in_folder(folder: Location) -> ReadSibling:
+    def read(filename: str) -> bytes | None:
+        try:
+            return (folder / filename).read()
+        except MissingFileError:
+            return None
+
+    return read
+
+
+def _on_hub(repository: str, revision: str | None) -> ReadSibling:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    def read(filename: str) -> bytes | None:
+        try:
+            return Path(hf_hub_download(repository, filename, revision=revision)).read_bytes()
+        except EntryNotFoundError:
+            return None
+        except Exception as error:
+            raise ConfigError(
+                f'tokenizer.name: cannot get "{repository}" from the Hugging Face Hub: {describe(error)} '
+                "Check the name; a gated or private model needs HF_TOKEN."
+            ) from error
+
+    return read

@@ -1,0 +1,115 @@
+"""The files by which other tools find the newest version: MDS indexes and the dataset card."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import yaml
+
+from raypipe.display import table_rows
+from raypipe.errors import MissingFileError
+from raypipe.formats import mds
+from raypipe.hashing import fingerprint
+from raypipe.manifest.records import Version
+from raypipe.manifest.store import Store
+from raypipe.stats import version_stats
+
+_CARD = """\
+---
+{front_matter}---
+
+# Tokenized text, version {version}
+
+Written by raypipe, which replaces this file with each version.
+
+- Tokenizer: {tokenizer}. A document is {prefix} + its text + {suffix}.
+- Packing: {packing}.
+- Columns: `input_ids` ({dtype}, unpadded), `seq_lengths` (the documents or pieces in the row), `length`.
+
+{sources}
+
+{splits}
+
+With `PATH` as this folder:
+
+```python
+{examples}
+```
+"""
+_EXAMPLES = {
+    None: "raypipe.dataloader(PATH, split={split!r}, batch_size=8)",
+    "parquet": "datasets.load_dataset(PATH, split={split!r})",
+    "mds": 'streaming.StreamingDataset(remote=PATH + "/mds", split={split!r}, batch_size=8)',
+}
+
+
+def write_views(store: Store, version: Version) -> None:
+    """Brings the views up to the newest version. Those that are right already are left untouched."""
+    while True:
+        views = {**dict(_indexes(version)), "README.md": _card(version)}
+        for path, content in views.items():
+            try:
+                if (store.root / path).read() == content:
+                    continue
+            except MissingFileError:
+                pass
+            (store.root / path).write(content)
+        # The index of a split or source that is gone would go on serving its old rows.
+        for path in (store.root / "mds").files():
+            if path.endswith("/index.json") and path.removeprefix(f"{store.root.path}/") not in views:
+                store.root.at(path).remove()
+        # A run that overlapped with this one may have published, and had its views overwritten just now.
+        if store.version_numbers()[-1] == version.number:
+            return
+        version = store.version(None)
+
+
+def _indexes(version: Version) -> Iterator[tuple[str, bytes]]:
+    folders = defaultdict(list)
+    for split, shards in version.splits.items():
+        for source, shard in shards:
+            if file := shard.mds:
+                for folder in (f"mds/{split}/{source}/", f"mds/{split}/"):
+                    folders[folder].append(
+                        (file.path.removeprefix(folder), shard.rows, file.bytes, file.details)
+                    )
+    for folder, entries in folders.items():
+        yield f"{folder}index.json", mds.index(entries, version.recipe.tokenizer.dtype, version.recipe.mds)
+
+
+def _card(version: Version) -> bytes:
+    stats = version_stats(version)
+    front_matter: dict[str, object] = {"tags": ["raypipe"]}
+    # Files are named one by one: a glob would also match unpublished and superseded shards.
+    data_files = [
+        {"split": split, "path": paths}
+        for split, shards in version.splits.items()
+        if (paths := [shard.parquet.path for _, shard in shards if shard.parquet])
+    ]
+    if data_files:
+        # The `datasets` cache takes no notice of changed files, only of a changed description.
+        description = f"raypipe {fingerprint(data_files)}"
+        front_matter["configs"] = [
+            {"config_name": "default", "description": description, "data_files": data_files}
+        ]
+    split = max(stats["splits"], key=lambda name: stats["splits"][name]["rows"])
+    return _CARD.format(
+        front_matter=yaml.safe_dump(front_matter, sort_keys=False),
+        version=version.number,
+        tokenizer=_as_text(version.tokenizer.name),
+        **{key: f"`{stats['tokenizer'][key]}`" for key in ("prefix", "suffix", "dtype")},
+        packing=", ".join(f"{key} `{value}`" for key, value in stats["packing"].items() if value),
+        sources=_table(table_rows("source", stats["sources"])),
+        splits=_table(table_rows("split", stats["splits"])),
+        examples="\n".join(_EXAMPLES[format] for format in (None, *stats["formats"])).format(split=split),
+    ).encode()
+
+
+def _as_text(text: str) -> str:
+    """Users' text with everything that Markdown or HTML might act on spelled as an entity."""
+    return "".join(c if c.isalnum() or c in " ,./-" else f"&#{ord(c)};" for c in text)
+
+
+def _table(rows: list[list[str]]) -> str:
+    lines = [" | ".join(map(_as_text, row[:1])) + " | " + " | ".join(row[1:]) for row in rows]
+    lines.insert(1, " | ".join(["---", *["--:"] * (len(rows[0]) - 1)]))
+    return "\n".join(f"| {line} |" for line in lines)

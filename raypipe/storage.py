@@ -1,0 +1,256 @@
+"""Files on any fsspec filesystem: fresh listings, whole writes, and errors that name the file."""
+
+import contextlib
+import glob
+import io
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
+
+from raypipe.errors import ConfigError, MissingFileError, RaypipeError, StorageError, describe
+
+Info = dict[str, Any]
+
+_BROKEN_LINK = {"type": "other", "size": 0}
+_READ_BYTES = 8 << 20
+_TAIL_BYTES = 1 << 16
+# The first of these that a filesystem reports stands for a file's content.
+_STAMP_KEYS = ("ETag", "etag", "blob_id", "mtime", "last_modified", "updated", "created")
+
+
+def redact(url: str) -> str:
+    """A URL without its password or signature, fit for a message or a manifest."""
+    url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url)
+    return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+
+
+def stamp(info: Info) -> str:
+    """Changes whenever the file does."""
+    marker = next((info[key] for key in _STAMP_KEYS if info.get(key)), "")
+    return f"{info['size']}:" + str(marker).strip('"')
+
+
+def _connect(url: str, options: Mapping[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
+    # A cached listing hides other writers' files. The Hub's filesystem cannot work without one.
+    return fsspec.url_to_fs(url, **{"use_listings_cache": url.startswith("hf://"), **options})
+
+
+def _already_exists(error: OSError) -> bool:
+    # MinIO's reply lacks the field by which s3fs recognises a refused conditional write.
+    code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return isinstance(error, FileExistsError) or code == "PreconditionFailed"
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder. It holds no connection, so it can be pickled and used after a fork."""
+
+    path: str  # as the filesystem spells it
+    origin: str = field(default="", repr=False)  # the URL that selects the filesystem; empty if local
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    @classmethod
+    def of(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Self:
+        url = os.fspath(url)
+        if "://" not in url or url.startswith("file://"):
+            return cls(os.path.abspath(os.path.expanduser(url.removeprefix("file://"))))
+        try:
+            _, path = _connect(url, options or {})
+        except Exception as error:
+            raise ConfigError(f"Cannot use {redact(url)}: {describe(error)}") from error
+        return cls(path.rstrip("/"), url, dict(options or {}))
+
+    @property
+    def is_local(self) -> bool:
+        return not self.origin
+
+    @property
+    def fs(self) -> fsspec.AbstractFileSystem:
+        return LocalFileSystem() if self.is_local else _connect(self.origin, self.options)[0]
+
+    def __str__(self) -> str:
+        if self.is_local or "://" in self.path:
+            return redact(self.path)
+        return f"{self.origin.partition('://')[0]}://{self.path}"
+
+    def __truediv__(self, name: str) -> Self:
+        return self.at(f"{self.path.rstrip('/')}/{name}")
+
+    def at(self, path: str) -> Self:
+        """Another place on the same filesystem."""
+        return replace(self, path=path)
+
+    @property
+    def parent(self) -> Self:
+        return self.at(self.path.rpartition("/")[0] or "/")
+
+    @contextlib.contextmanager
+    def _doing(self, verb: str) -> Iterator[None]:
+        # Not only OSError: botocore and aiohttp raise classes of their own.
+        try:
+            yield
+        except RaypipeError:
+            raise
+        except Exception as error:
+            reason = getattr(error, "strerror", None) or describe(error)
+            if isinstance(error, FileNotFoundError):
+                reason = reason if "bucket" in reason.split() else "it does not exist"
+                raise MissingFileError(f"Cannot {verb} {self}: {reason}") from error
+            raise StorageError(f"Cannot {verb} {self}: {reason}") from error
+
+    def info(self) -> Info | None:
+        """The file's or folder's details, or None if there is none."""
+        with contextlib.suppress(MissingFileError), self._doing("reach"):
+            return self.fs.info(self.path)
+        return None
+
+    def files(self) -> dict[str, Info]:
+        """Every file below this folder, by full path, following links."""
+        with contextlib.suppress(MissingFileError), self._doing("list"):
+            if self.is_local:
+                return dict(self._local_files(frozenset())) if self.info() else {}
+            listing = self.fs.find(self.path, detail=True)
+            return {path: info for path, info in listing.items() if not path.endswith("/")}
+        return {}
+
+    def _local_files(self, ancestors: frozenset[str]) -> Iterator[tuple[str, Info]]:
+        # fsspec's walk silently passes over linked folders, and over those that it may not read.
+        if (real := os.path.realpath(self.path)) in ancestors:
+            return
+        for name in self.children():
+            child = self / name
+            info = child.info()
+            if info and info["type"] == "directory":
+                yield from child._local_files(ancestors | {real})
+            elif info:
+                yield child.path, info
+            elif os.path.islink(child.path):
+                yield child.path, _BROKEN_LINK
+
+    @property
+    def glob_root(self) -> Self:
+        """The folder above the first wildcard."""
+        return self.at(re.split(r"[*?\[]", self.path)[0]).parent
+
+    def glob(self) -> dict[str, Info]:
+        """The files that this pattern matches. Without `**`, a matched folder gives all that it holds."""
+        if "**" in self.path:
+            # In `**.jsonl` people mean any depth, as older releases of fsspec did.
+            pattern = re.compile(glob_translate(re.sub(r"\*\*+(?=[^/*])", "**/*", self.path)))
+            return {path: info for path, info in self.glob_root.files().items() if pattern.match(path)}
+        with self._doing("list"):
+            if self.is_local:
+                paths = glob.glob(self.path, include_hidden=True)
+                matches = {path: self.at(path).info() or _BROKEN_LINK for path in paths}
+            else:
+                matches = self.fs.glob(self.path, detail=True)
+        found: dict[str, Info] = {}
+        for path, info in matches.items():
+            found.update(self.at(path).files() if info["type"] == "directory" else {path: info})
+        return found
+
+    def children(self) -> list[str]:
+        """The names directly in this folder."""
+        with contextlib.suppress(MissingFileError), self._doing("list"):
+            paths = (path.rstrip("/") for path in self.fs.ls(self.path, detail=False))
+            return sorted(path.rpartition("/")[2] for path in paths if path != self.path)
+        return []
+
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        with self._doing("read"):
+            return self.fs.cat_file(self.path, start=start, end=stop)
+
+    def open(self, size: int, likely_stop: int | None = None) -> io.BufferedReader:
+        """A stream over a file of known size. It fetches little beyond `likely_stop`."""
+        return io.BufferedReader(_RangeStream(self, size, likely_stop), max(1, min(size, _READ_BYTES)))
+
+    def open_exact(self, size: int) -> io.RawIOBase:
+        """A stream that fetches only what is asked for, for readers that know what they need."""
+        return _RangeStream(self, size, None)
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Readers see all of the data or none of it."""
+        with self._doing("write"):
+            if self.is_local:
+                with self._local_draft(data) as draft:
+                    os.replace(draft, self.path)
+            else:
+                self.fs.pipe_file(self.path, bytes(data))
+
+    def create(self, data: bytes) -> bool:
+        """Write unless the file exists. Of several racing callers, one gets True."""
+        with self._doing("write"):
+            try:
+                if self.is_local:
+                    with self._local_draft(data) as draft:
+                        os.link(draft, self.path)
+                else:
+                    self.fs.pipe_file(self.path, data, mode="create")
+            except OSError as error:
+                if _already_exists(error) and self.info():
+                    return False
+                raise
+        return True
+
+    def upload(self, local_path: str) -> None:
+        with self._doing("write"):
+            if self.is_local:
+                os.makedirs(self.parent.path, exist_ok=True)
+            self.fs.put_file(local_path, self.path)
+
+    def remove(self) -> None:
+        with contextlib.suppress(MissingFileError), self._doing("delete"):
+            self.fs.rm_file(self.path)
+
+    @contextlib.contextmanager
+    def _local_draft(self, data: bytes | memoryview) -> Iterator[str]:
+        # A dot file, because `datasets` would load a stray x.parquet.tmp as data.
+        draft = (self.parent / f".{uuid.uuid4().hex}.draft").path
+        os.makedirs(self.parent.path, exist_ok=True)
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+            yield draft
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)
+
+
+class _RangeStream(io.RawIOBase):
+    """Reads exactly the ranges asked for: fsspec's own files fetch 50 MB ahead."""
+
+    def __init__(self, location: Location, size: int, likely_stop: int | None) -> None:
+        self._location, self._size, self._likely_stop = location, size, likely_stop
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = (0, self._position, self._size)[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = len(buffer)
+        if self._likely_stop is not None:
+            # Past the likely stop, reads double, so that a long last line takes few requests.
+            wanted = min(wanted, abs(self._likely_stop - self._position) + _TAIL_BYTES)
+        stop = min(self._position + wanted, self._size)
+        if stop <= self._position:
+            return 0
+        data = self._location.read(self._position, stop)
+        if len(data) != stop - self._position:
+            raise StorageError(f"Cannot read {self._location}: it is not the {self._size:,} bytes expected.")
+        buffer[: len(data)] = data
+        self._position = stop
+        return len(data)

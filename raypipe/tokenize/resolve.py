@@ -1,0 +1,76 @@
+"""Decide, once and on the driver, which ids a tokenizer's files stand for."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from raypipe.config import TokenizerConfig
+from raypipe.errors import ConfigError, describe
+from raypipe.hashing import digest
+from raypipe.tokenize.reference import Reference, load_reference
+from raypipe.tokenize.spec import Kind, TokenizerSpec, TokenRules
+
+ReadSibling = Callable[[str], bytes | None]
+
+
+def resolve(config: TokenizerConfig, name: str, data: bytes, read_sibling: ReadSibling) -> TokenizerSpec:
+    """`data` is the tokenizer's file; `read_sibling` gives the configs beside it, or None."""
+    kind: Kind = "json" if data.decode("utf-8-sig", "ignore").lstrip().startswith("{") else "sentencepiece"
+    try:
+        reference = load_reference(kind, data)
+        before, after = reference.template()
+        largest = max(reference.largest_id(), *before, *after, 0)
+    except Exception as error:
+        raise ConfigError(
+            f"{name} is neither a tokenizer.json nor a SentencePiece model: {describe(error)}"
+        ) from error
+
+    special_ids = _special_ids(reference, name, read_sibling, largest) | reference.special_ids()
+
+    def choose(role: str, setting: bool | str, own: tuple[int, ...]) -> tuple[int, ...]:
+        if setting is False:
+            return ()
+        if isinstance(setting, str) and setting != "auto":
+            if (id_ := reference.token_id(setting)) is None:
+                raise ConfigError(f'tokenizer.{role}: {name} has no token "{setting}".')
+            return (id_,)
+        if own or (role, setting) == ("bos", "auto"):
+            return own
+        if role not in special_ids:
+            raise ConfigError(
+                f"{name} does not say which token is its {role.upper()}, and no tokenizer_config.json "
+                f"beside it does. Set tokenizer.{role} to a token, or to false."
+            )
+        return (special_ids[role],)
+
+    rules = TokenRules(
+        kind=kind,
+        digest=digest(data),
+        prefix=choose("bos", config.bos, before),
+        suffix=choose("eos", config.eos, after),
+        special_text=config.special_text,
+        dtype="uint16" if largest < 2**16 else "int32",
+    )
+    return TokenizerSpec(rules, name, special_ids, data)
+
+
+def _special_ids(reference: Reference, name: str, read_sibling: ReadSibling, largest: int) -> dict[str, int]:
+    @cache
+    def settings(filename: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(read_sibling(filename) or "{}"))
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"{filename} of {name} is not a JSON object: {describe(error)}") from error
+
+    def find(role: str) -> int | None:
+        for filename in ("tokenizer_config.json", "special_tokens_map.json"):
+            token = settings(filename).get(f"{role}_token")
+            token = token.get("content") if isinstance(token, dict) else token
+            if isinstance(token, str):
+                return reference.token_id(token)
+        # GPT-2 and its kin name their tokens only in the model's config. A list there is ambiguous.
+        id_ = settings("config.json").get(f"{role}_token_id")
+        return id_ if isinstance(id_, int) and 0 <= id_ <= largest else None
+
+    return {role: id_ for role in ("bos", "eos", "pad", "mask") if (id_ := find(role)) is not None}

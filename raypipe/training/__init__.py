@@ -1,0 +1,1 @@
+"""Batches for a trainer. Nothing here imports Ray."""
