@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from raypipe.config import Config, load_config
 from raypipe.dataset import Dataset, Split
+from raypipe.display import summary
 from raypipe.errors import ConfigError
 from raypipe.manifest.store import Store
 from raypipe.storage import Location
@@ -51,12 +52,16 @@ def build(
     `inputs` is a file, folder, glob or URL, a list of them, or a `datasets.Dataset`; it forms the
     source `default`. `config` is a YAML file, a dict or a Config. Any other keyword replaces the
     config key of that name, such as `formats=["mds"]`. Raises ConfigError if the call is wrong, and
-    RaypipeError if the run fails; nothing is published then.
+    RaypipeError if the run fails; nothing is published then. Progress and a closing summary go to
+    standard error unless `progress` is false.
     """
     from raypipe.pipeline.build import run_build
 
     overrides = [*settings.items(), *shorthand(inputs, output, tokenizer, seq_len)]
-    return run_build(load_config(config, overrides), rebuild, progress)
+    data = run_build(load_config(config, overrides), rebuild, progress)
+    if progress:
+        print(summary(data.url, data.stats), file=sys.stderr)
+    return data
 
 
 def open(

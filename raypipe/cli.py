@@ -10,6 +10,7 @@ from raypipe import __version__, api, display
 from raypipe.config import load_config, parse_overrides
 from raypipe.dataset.dataset import decode_row
 from raypipe.errors import ConfigError, RaypipeError, describe
+from raypipe.pipeline.build import run_build
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,7 +57,7 @@ def _build(arguments: argparse.Namespace) -> str:
         arguments.inputs or None, arguments.output, arguments.tokenizer, arguments.seq_len
     )
     config = load_config(arguments.config, [*overrides, *parse_overrides(arguments.set)])
-    data = api.build(config=config, rebuild=arguments.rebuild)
+    data = run_build(config, arguments.rebuild, show_progress=True)
     return json.dumps(data.stats, indent=2) if arguments.json else display.summary(data.url, data.stats)
 
 

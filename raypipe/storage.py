@@ -4,6 +4,7 @@ import contextlib
 import glob
 import io
 import os
+import posixpath
 import re
 import uuid
 from collections.abc import Iterator, Mapping
@@ -78,7 +79,11 @@ class Location:
     def __str__(self) -> str:
         if self.is_local or "://" in self.path:
             return redact(self.path)
-        return f"{self.origin.partition('://')[0]}://{self.path}"
+        # Some filesystems keep the host out of the path, and an archive's paths omit the archive.
+        url, chain, container = self.origin.partition("::")
+        scheme, _, rest = url.partition("://")
+        host = rest.partition("/")[0] if self.path.startswith("/") else ""
+        return redact(f"{scheme}://{host}{self.path}") + chain + redact(container)
 
     def __truediv__(self, name: str) -> Self:
         return self.at(f"{self.path.rstrip('/')}/{name}")
@@ -89,7 +94,7 @@ class Location:
 
     @property
     def parent(self) -> Self:
-        return self.at(self.path.rpartition("/")[0] or "/")
+        return self.at(posixpath.dirname(self.path))
 
     @contextlib.contextmanager
     def _doing(self, verb: str) -> Iterator[None]:
@@ -100,6 +105,7 @@ class Location:
             raise
         except Exception as error:
             reason = getattr(error, "strerror", None) or describe(error)
+            reason = re.sub(r"\w+://[^\s'\"]+", lambda url: redact(url[0]), reason)
             if isinstance(error, FileNotFoundError):
                 reason = reason if "bucket" in reason.split() else "it does not exist"
                 raise MissingFileError(f"Cannot {verb} {self}: {reason}") from error

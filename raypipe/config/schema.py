@@ -93,15 +93,10 @@ class TokenizerConfig(Section):
 
 class PackingConfig(Section):
     strategy: Literal["best_fit", "concat", "none"] = "best_fit"
-    seq_len: Annotated[Count, Field(le=MAX_SEQ_LEN)] | None = None
+    seq_len: Annotated[Count, Field(le=MAX_SEQ_LEN)] | None = Field(
+        default_factory=lambda given: None if given.get("strategy") == "none" else DEFAULT_SEQ_LEN
+    )
     overflow: Literal["split", "truncate", "drop", "error"] = "split"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_length(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("strategy") != "none":
-            return {"seq_len": DEFAULT_SEQ_LEN, **given}
-        return given
 
     @model_validator(mode="after")
     def _has_length(self) -> Self:

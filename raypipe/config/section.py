@@ -19,6 +19,12 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _is_consequence(problem: Any) -> bool:
+    """One wrong value is also reported as a default that was not made, or as a list that is too short."""
+    kind = problem["type"]
+    return kind == "default_factory_not_called" or (kind == "too_short" and bool(problem["input"]))
+
+
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
@@ -57,7 +63,6 @@ class Section(BaseModel):
                 f"{'.'.join(str(key) for key in problem['loc'] if key != '[key]') or 'config'}: "
                 + problem["msg"].removeprefix("Value error, ")
                 for problem in error.errors()
-                # A list whose only item is wrong is also reported as too short.
-                if not (problem["type"] == "too_short" and problem["input"])
+                if not _is_consequence(problem)
             )
             raise ConfigError("; ".join(problems)) from None

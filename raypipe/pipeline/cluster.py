@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import warnings
@@ -27,6 +28,8 @@ _ENVIRONMENT = {
 
 def check_address(config: RayConfig) -> None:
     address = config.address or os.environ.get("RAY_ADDRESS", "")
+    if (ray := sys.modules.get("ray")) and ray.is_initialized() and not config.address:
+        address = "ray://" if ray.util.client.ray.is_connected() else ""
     if "://" in address:
         raise ConfigError(
             f"Ray Data cannot be driven through {address}. Give the head's host:port as ray.address, "

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raypipe.config import RayConfig
+from raypipe.display import plural
 from raypipe.errors import RaypipeError, describe
 from raypipe.manifest.records import Unit
 from raypipe.pipeline.cluster import connected
@@ -20,7 +21,8 @@ _LEAST_TASKS_QUEUED = 64  # more than a small cluster can run, so that an autosc
 def execute(job: Job, tasks: Sequence[Task], config: RayConfig, progress: Progress) -> dict[str, Unit]:
     """The finished units by key. The first failure ends the run; what was committed stays."""
     units = {}
-    progress.stage("Starting Ray")
+    progress.stage("Waiting for Ray")
+    progress.say(f"Building {plural(len(tasks), 'unit')} on Ray")
     with connected(config):
         import ray
 

@@ -77,10 +77,7 @@ def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile]
         return None
     urls = settings.data_files[_choose_split(list(map(str, settings.data_files)), name, source)]
     # A .json file may hold one array, which `datasets` reads and the line reader does not.
-    if any(
-        format_and_codec(url.rpartition("/")[2])[0] != format or re.search(r"\.json(\.\w+)?$", url)
-        for url in urls
-    ):
+    if any(format_and_codec(url)[0] != format or re.search(r"\.json(\.\w+)?$", url) for url in urls):
         return None
 
     def describe_file(url: str) -> InputFile:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from raypipe.config import Config, SourceConfig
 from raypipe.errors import ConfigError
 from raypipe.pipeline.readers.registry import READERS, format_and_codec
-from raypipe.storage import Info, Location, stamp
+from raypipe.storage import Info, Location, redact, stamp
 
 # What other tools leave beside their data: hidden files, work in progress, markers and paperwork.
 _NOT_DATA = re.compile(
@@ -53,7 +53,7 @@ def list_paths(name: str, source: SourceConfig, config: Config, output: Location
             if str(file).startswith(f"{output}/"):
                 continue
             below = path.removeprefix(root.path).lstrip("/")
-            format, codec = format_and_codec(str(file).rpartition("/")[2])
+            format, codec = format_and_codec(redact(path))
             format = source.format or format
             if path != location.path and (_NOT_DATA.search(below) or _describes_saved_dataset(path, matches)):
                 ignored[str(file)] = "not data"
@@ -61,7 +61,12 @@ def list_paths(name: str, source: SourceConfig, config: Config, output: Location
                 ignored[str(file)] = f"unknown extension; sources.{name}.format would read it"
             else:
                 label = f"{index}/{below}" if len(paths) > 1 else below
-                files.setdefault(str(file), input_file(str(file), label, file, info, format, codec))
+                first = files.setdefault(str(file), input_file(str(file), label, file, info, format, codec))
+                if first.location.path != path:
+                    raise ConfigError(
+                        f"sources.{name}: two URLs for {file} differ only in their query, which is not "
+                        "recorded since it may be secret. Put them in separate sources."
+                    )
                 usable += 1
         if not usable:
             raise ConfigError(_nothing_found(name, location, ignored if matches else {}))

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from raypipe.display import printable, size
 from raypipe.manifest.records import Unit
 
-LINE_SECONDS = 10.0
+_LINE_SECONDS = 10.0
 _BAR_SECONDS = 0.5
 
 
@@ -19,7 +19,8 @@ class Progress:
         self._enabled = enabled
         self._on_terminal = enabled and sys.stderr.isatty()
         self._bar: Any = None
-        self._stage, self._since = "", time.monotonic()
+        self._stage = ""
+        self._since = self._last_line = time.monotonic()
         self._total_units = self._total_bytes = self._units = self._bytes = self._tokens = 0
         self._closed = threading.Event()
         self._lock = threading.RLock()
@@ -34,14 +35,14 @@ class Progress:
         self._close_bar()
 
     def say(self, message: str) -> None:
+        self._last_line = time.monotonic()
         if self._enabled:
             tqdm.write(printable(message), file=sys.stderr)
 
     def stage(self, name: str) -> None:
-        """Name a step whose length is unknown."""
+        """Begin a step of unknown length. It is mentioned only if it lasts."""
         with self._lock:
             self._stage, self._since, self._total_units = name, time.monotonic(), 0
-            self.say(name)
 
     def start(self, units: int, input_bytes: int) -> None:
         with self._lock:
@@ -65,7 +66,7 @@ class Progress:
         with self._lock:
             self._show()
             self._close_bar()
-            self._stage, self._since, self._total_units = "Finishing", time.monotonic(), 0
+            self.stage("Finishing")
 
     def _close_bar(self) -> None:
         with self._lock:
@@ -74,15 +75,15 @@ class Progress:
                 self._bar = None
 
     def _tick(self) -> None:
-        while not self._closed.wait(_BAR_SECONDS if self._on_terminal else LINE_SECONDS):
+        while not self._closed.wait(_BAR_SECONDS):
             with self._lock:
-                self._show()
+                if self._bar is not None or time.monotonic() - self._last_line >= _LINE_SECONDS:
+                    self._show()
 
     def _show(self) -> None:
         elapsed = time.monotonic() - self._since
         if not self._total_units:
-            if not self._on_terminal and elapsed >= LINE_SECONDS:
-                self.say(f"{self._stage} ({tqdm.format_interval(elapsed)})")
+            self.say(f"{self._stage} ({tqdm.format_interval(elapsed)})")
             return
         rate = self._bytes / max(elapsed, 1e-9)
         left = tqdm.format_interval((self._total_bytes - self._bytes) / rate) if rate else "?"

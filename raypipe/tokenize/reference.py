@@ -116,7 +116,8 @@ class SentencePieceReference:
     def __init__(self, data: bytes, plain: bool) -> None:
         from sentencepiece import SentencePieceProcessor
 
-        self.processor = SentencePieceProcessor(model_proto=data, num_threads=1)
+        self.processor = SentencePieceProcessor(num_threads=1)
+        self.processor.load_from_serialized_proto(data)  # the constructor would accept an empty file
         self._plain = plain
 
     @cached_property

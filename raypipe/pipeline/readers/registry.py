@@ -29,9 +29,9 @@ _EXTENSIONS = {
 }
 
 
-def format_and_codec(filename: str) -> tuple[str | None, str | None]:
+def format_and_codec(path: str) -> tuple[str | None, str | None]:
     """a.jsonl.gz gives ("jsonl", "gz")."""
-    extensions = filename.lower().split(".")[1:]
+    extensions = path.rpartition("/")[2].lower().split(".")[1:]
     codec = extensions.pop() if extensions and extensions[-1] in CODECS else None
     return _EXTENSIONS.get(extensions[-1]) if extensions else None, codec
 

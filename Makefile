@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# make test-full installs MinIO here; one that is already on the PATH does as well.
+export PATH := $(PATH):$(CURDIR)/.tools/minio/bin
+
+.PHONY: install demo test test-full lint bench install-test install-full install-bench
+
+install: .venv/installed
+install-test: .venv/tokenizers
+install-full: install-test .venv-mosaic/installed .venv-bare/installed .tools/minio
+install-bench: install-test .venv-bench/installed
+
+demo: install
+	$(BIN)/python jobs/demo.py build/demo
+
+test: install-test
+	$(BIN)/pytest -m "not full"
+
+test-full: install-full
+	$(BIN)/pytest -m full
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install-bench
+	$(BIN)/python benchmarks/build_speed.py "$(or $(CORPUS),$(error set CORPUS to a folder of JSONL))" \
+		--peer-python .venv-bench/bin/python
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/tokenizers: scripts/fetch_tokenizers.py | .venv/installed
+	$(BIN)/python $<
+	touch $@
+
+# mosaicml-streaming pins old numpy and transformers, and imports torchvision.
+.venv-mosaic/installed:
+	$(PYTHON) -m venv .venv-mosaic
+	.venv-mosaic/bin/pip install --quiet mosaicml-streaming==0.13.0 torch==2.14.1 torchvision==0.29.1
+	touch $@
+
+# Only what raypipe declares, as a user would get it, and its build backend. A test installs raypipe.
+.venv-bare/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bare
+	.venv-bare/bin/pip install --quiet . hatchling
+	.venv-bare/bin/pip uninstall --quiet --yes raypipe
+	touch $@
+
+.venv-bench/installed:
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet datatrove==0.10.1 "tokenizers>=0.23,<0.24" orjson regex
+	touch $@
+
+.tools/minio:
+	command -v minio || ! command -v micromamba || micromamba create --quiet --yes -p $(CURDIR)/$@ -c conda-forge minio-server

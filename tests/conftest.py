@@ -1,0 +1,130 @@
+"""Shared parts: one Ray, one S3 server, and an environment in which nothing looks beyond this machine."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+# Set before any library is imported. Ray asks cloud metadata services which cloud it is on unless
+# ~/ray_bootstrap_config.yaml exists, so the tests get a home of their own that has one.
+_HOME = Path(tempfile.mkdtemp(prefix="raypipe-home-"))
+(_HOME / "ray_bootstrap_config.yaml").write_text("{}")
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
+)
+for _key in [key for key in os.environ if key.startswith(("AWS_", "RAY_", "FSSPEC_"))]:
+    del os.environ[_key]
+os.environ.update(
+    HOME=str(_HOME),
+    HF_DATASETS_CACHE=str(_HOME / "datasets"),
+    RAY_AUTH_TOKEN=secrets.token_hex(16),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Ray takes 127.0.0.1 as the node's address
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="false",
+    MINIO_UPDATE="off",
+    MINIO_BROWSER="off",
+)
+
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+from tests.support import GPT2, Bucket, free_port, real_texts, write_jsonl  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_HOME, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    import ray
+
+    context = ray.init("local", num_cpus=2, include_dashboard=False, log_to_driver=False)
+    yield context.address_info["gcs_address"]
+    ray.shutdown()
+
+
+@pytest.fixture
+def build(cluster, tmp_path):
+    """raypipe.build on the shared Ray, into tmp_path/out with GPT-2 unless told otherwise."""
+    import raypipe
+
+    def run(inputs=None, output=None, **settings):
+        settings = {"tokenizer": GPT2, "progress": False, **settings}
+        return raypipe.build(inputs, output or tmp_path / "out", **settings)
+
+    return run
+
+
+@pytest.fixture
+def no_ray(monkeypatch):
+    """Fails the test if a build gets as far as Ray."""
+    monkeypatch.setattr("raypipe.pipeline.build.execute", lambda *_: pytest.fail("Ray was reached"))
+
+
+@pytest.fixture(scope="session")
+def texts():
+    return real_texts()
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory, texts):
+    """`texts` in three JSONL files."""
+    folder = tmp_path_factory.mktemp("corpus")
+    third = len(texts) // 3 + 1
+    for part in range(3):
+        write_jsonl(folder / f"part-{part}.jsonl", texts[part * third : (part + 1) * third])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def s3_options(tmp_path_factory):
+    """Starts MinIO or, where there is none, moto's server."""
+    folder, port = tmp_path_factory.mktemp("s3"), free_port()
+    key, secret = "tester", secrets.token_hex(12)
+    if minio := shutil.which("minio"):
+        command = [minio, "server", folder / "data", "--address", f"127.0.0.1:{port}", "--certs-dir", folder]
+        health = "minio/health/cluster"
+    elif os.environ.get("CI"):
+        pytest.fail("minio is not on the PATH")
+    else:
+        command, health = (
+            [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)],
+            "moto-api/",
+        )
+    environment = os.environ | {"MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret}
+    with open(folder / "log", "w") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+    try:
+        for _ in range(300):
+            try:
+                urllib.request.urlopen(f"http://127.0.0.1:{port}/{health}", timeout=5).close()
+                break
+            except OSError:
+                time.sleep(0.2)
+        else:
+            pytest.fail(f"The S3 server did not start:\n{(folder / 'log').read_text()}")
+        yield {"endpoint_url": f"http://127.0.0.1:{port}", "key": key, "secret": secret}
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def bucket(s3_options):
+    return Bucket(s3_options)

@@ -1,0 +1,86 @@
+"""A unit on its own, without Ray, so that faults can be put inside it."""
+
+import dataclasses
+
+import pytest
+
+import raypipe
+from raypipe.pipeline import unit, writing
+from raypipe.pipeline.readers import lines
+from raypipe.tokenize import fast
+from raypipe.tokenize.encoder import cached_encoder
+from tests.support import GPT2, cut, gpt2_documents, pieces, write_jsonl
+
+
+@pytest.fixture
+def build_here(monkeypatch, tmp_path):
+    def execute(job, tasks, *_):
+        return {task.key: unit.run_unit(job, task) for task in tasks}
+
+    monkeypatch.setattr("raypipe.pipeline.build.execute", execute)
+    return lambda inputs, **more: raypipe.build(
+        inputs, tmp_path / "out", tokenizer=GPT2, progress=False, **more
+    )
+
+
+def test_a_difference_in_the_sample_redoes_the_unit_on_the_reference(build_here, monkeypatch, corpus, texts):
+    honest = fast.FastEngine.encode
+
+    def wrong_past_the_probes(self, batch):
+        ids = honest(self, batch)
+        if not (len(batch) and batch[0].as_py().startswith("The quick brown fox")):
+            ids.values[:] += 1
+        return ids
+
+    cached_encoder.cache_clear()
+    monkeypatch.setattr(fast.FastEngine, "encode", wrong_past_the_probes)
+    data = build_here(corpus, packing={"strategy": "none"})
+    assert pieces(data["train"]) == gpt2_documents(texts)
+    assert data.stats["engine"] == "tokenizers"
+    assert "differed on a sample of" in data.stats["notes"][0]
+
+
+@pytest.mark.parametrize("lost", ["tokens", "records"])
+def test_books_that_do_not_balance_publish_nothing(build_here, monkeypatch, corpus, tmp_path, lost):
+    honest = writing.pack
+
+    def lossy(*arguments):
+        packed = honest(*arguments)
+        if lost == "tokens":
+            return dataclasses.replace(packed, rows=packed.rows.slice(1, len(packed.rows)))
+        return dataclasses.replace(packed, documents=packed.documents - 1)
+
+    monkeypatch.setattr(writing, "pack", lossy)
+    with pytest.raises(raypipe.RaypipeError, match=f"do not balance: [0-9,]+ {lost} went in"):
+        build_here(corpus)
+    with pytest.raises(raypipe.ConfigError, match="No raypipe dataset"):
+        raypipe.open(tmp_path / "out")
+
+
+def test_a_long_unit_streams_into_several_shards(build_here, monkeypatch, corpus, texts):
+    monkeypatch.setattr(lines, "BATCH_BYTES", 3000)
+    monkeypatch.setattr("raypipe.pipeline.reading.BATCH_BYTES", 3000)
+    monkeypatch.setattr(writing, "SHARD_TOKENS", 10_000)
+    data = build_here(corpus, seq_len=128, splits={"train": 0.8, "test": 0.2})
+    assert data.stats["units_built"] == 1
+    assert data.stats["shards"] > 4
+    assert sorted(pieces(data["train"]) + pieces(data["test"])) == sorted(cut(gpt2_documents(texts), 128))
+
+
+def test_an_input_that_changes_while_it_is_read_fails_the_run(build_here, monkeypatch, tmp_path):
+    path = write_jsonl(tmp_path / "in.jsonl", ["old"])
+    honest = unit.cached_encoder
+    monkeypatch.setattr(unit, "cached_encoder", lambda *a: write_jsonl(path, ["newer"]) and honest(*a))
+    with pytest.raises(raypipe.RaypipeError, match=r"in\.jsonl was changed or deleted during the build"):
+        build_here(path)
+
+
+def test_shards_that_the_driver_cannot_see_are_not_published(build_here, monkeypatch, corpus, tmp_path):
+    honest = unit.run_unit
+
+    def on_another_disk(job, task):
+        return honest(dataclasses.replace(job, store=type(job.store)(job.store.root.parent / "other")), task)
+
+    monkeypatch.setattr(unit, "run_unit", on_another_disk)
+    with pytest.raises(raypipe.RaypipeError, match="storage that all nodes share"):
+        build_here(corpus)
