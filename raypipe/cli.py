@@ -1,6 +1,7 @@
 """The `raypipe` command. Results go to standard output; progress and errors to standard error."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -71,6 +72,8 @@ def _inspect(arguments: argparse.Namespace) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a decoded row must print in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(arguments.run(arguments), flush=True)
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits

@@ -77,7 +77,9 @@ class Location:
         return LocalFileSystem() if self.is_local else _connect(self.origin, self.options)[0]
 
     def __str__(self) -> str:
-        if self.is_local or "://" in self.path:
+        if self.is_local:  # a file's name need not be UTF-8, and a record's text must be
+            return os.fsencode(self.path).decode(errors="backslashreplace")
+        if "://" in self.path:
             return redact(self.path)
         # Some filesystems keep the host out of the path, and an archive's paths omit the archive.
         url, chain, container = self.origin.partition("::")

@@ -179,3 +179,9 @@ def test_the_demo(cluster, tmp_path):
     assert result.returncode == 0, result.stderr
     assert re.search(r"^python +[\d,]+ +[\d,]+ +[\d,]+ +99\.\d\d%$", result.stderr, re.M)
     assert result.stdout.count("input_ids (8, 2048)") == 3
+
+
+def test_a_row_prints_in_an_ascii_locale(build, tmp_path):
+    build(write_jsonl(tmp_path / "in.jsonl", ["café"]))
+    result = run(*COMMAND, "inspect", tmp_path / "out", "--row", 0, env={"PYTHONIOENCODING": "ascii"})
+    assert result.stdout.endswith("caf\\xe9<|endoftext|>\n")

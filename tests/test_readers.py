@@ -198,6 +198,9 @@ UNREADABLE = {
     "title.csv": (b"Export\n" + delimited(LINES), "header must be the first line"),
     "twice.csv": (delimited(LINES, ("text", "text")), '2 columns named "text"'),
     "latin.csv": (b"text\ncaf\xe9\n", r"Set sources\.web\.encoding"),
+    "utf16.txt": ("one\ntwo\n".encode("utf-16"), r"Set sources\.web\.encoding"),
+    "latin.txt": (b"one\r\ncaf\xe9\r\n", "line 2: the text is not utf-8"),
+    "old-mac.txt": (b"one\rtwo\r", "CR alone"),
     "quote.csv": (b'text\n"open\nnever closed\n', "quotes from line 2"),
 }
 
@@ -205,7 +208,7 @@ UNREADABLE = {
 @pytest.mark.parametrize("name", UNREADABLE)
 def test_an_unreadable_file_fails_even_when_bad_records_are_skipped(read, tmp_path, name):
     data, message = UNREADABLE[name]
-    with pytest.raises(raypipe.RaypipeError, match=f"{name}: .*{message}"):
+    with pytest.raises(raypipe.RaypipeError, match=f"{name}.*{message}"):
         read(write(tmp_path / name, data), on_bad_record="skip")
 
 
@@ -218,7 +221,7 @@ def test_a_folder_gives_its_data_and_lists_the_rest(build, tmp_path):
     folder = tmp_path / "in [1]"
     write_jsonl(folder / "a.jsonl", ["a"])
     write_jsonl(folder / "deep/er/b.jsonl", ["b"])
-    write(folder / "empty.jsonl.zst", b"")
+    write(folder / os.fsdecode(b"empty \xe9.jsonl.zst"), b"")
     write(folder / "empty.jsonl.gz", gzip.compress(b""))
     os.symlink(write_jsonl(tmp_path / "elsewhere/c.jsonl", ["c"]).parent, folder / "linked")
     os.symlink(folder, folder / "deep/loop")

@@ -101,7 +101,7 @@ class UnitReader:
             if isinstance(error, RaypipeError | MemoryError):
                 raise
             if isinstance(error, UnreadableError):
-                cause = str(error)
+                name, cause = self.place(part, error.number) if error.number else name, str(error)
             elif isinstance(error, UnicodeError):
                 cause = request.wrong_encoding()
             else:

@@ -1,5 +1,6 @@
 """Cut a source's files into units. The cuts depend on the files and the settings, never on the cluster."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -39,7 +40,7 @@ class Task:
     def tag(self) -> str:
         """Tells this unit's shards from those of another that has the same text."""
         return fingerprint(
-            [(file.label, part.start) for file, part in zip(self.files, self.parts, strict=True)]
+            [(os.fsencode(file.label), part.start) for file, part in zip(self.files, self.parts, strict=True)]
         )[:12]
 
 

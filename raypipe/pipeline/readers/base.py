@@ -5,7 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -29,6 +29,10 @@ CODECS: dict[str, Callable[[BinaryIO], Any]] = {
 
 class UnreadableError(Exception):
     """A whole file cannot be read as asked. The message gives the cause and the way out."""
+
+    def __init__(self, cause: str, number: int | None = None) -> None:
+        super().__init__(cause)
+        self.number = number  # the line at which it showed
 
 
 @dataclass(frozen=True)
@@ -82,16 +86,3 @@ class Request:
 
 def is_utf8(config: ReadConfig) -> bool:
     return codecs.lookup(config.encoding).name in ("utf-8", "utf-8-sig")
-
-
-def batched(records: Iterable[tuple[int, str]]) -> Iterator[Batch]:
-    """Gathers (number, text) pairs by size."""
-    texts, numbers, size = [], [], 0
-    for number, text in records:
-        texts.append(text)
-        numbers.append(number)
-        size += len(text) + 1
-        if size >= BATCH_BYTES:
-            yield Batch.of(texts, numbers)
-            texts, numbers, size = [], [], 0
-    yield Batch.of(texts, numbers)

@@ -4,13 +4,20 @@ import csv
 import io
 from collections.abc import Iterator
 
-from raypipe.pipeline.readers.base import Batch, Request, UnreadableError, batched
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, UnreadableError
 
 _SEPARATORS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
 
 
 def read_delimited(request: Request) -> Iterator[Batch]:
-    return batched(_records(request))
+    texts, numbers, size = [], [], 0
+    for number, text in _records(request):
+        texts.append(text)
+        numbers.append(number)
+        if (size := size + len(text) + 1) >= BATCH_BYTES:
+            yield Batch.of(texts, numbers)
+            texts, numbers, size = [], [], 0
+    yield Batch.of(texts, numbers)
 
 
 def _records(request: Request) -> Iterator[tuple[int, str]]:

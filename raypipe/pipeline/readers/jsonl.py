@@ -55,8 +55,6 @@ def _read_slowly(line: bytes, request: Request) -> str | None:
     except UnicodeDecodeError:
         raise _BadLineError(request.wrong_encoding()) from None
     except json.JSONDecodeError as error:
-        if b"\0" in line:  # as in UTF-16, which is valid UTF-8 as long as it is ASCII
-            raise _BadLineError(request.wrong_encoding()) from None
         raise _BadLineError(f"not a JSON object on one line ({error.msg}: column {error.pos + 1}).") from None
     except (RecursionError, ValueError):
         raise _BadLineError("the JSON is nested too deeply, or holds too long a number.") from None

@@ -1,24 +1,27 @@
 """Plain text: a document on each line, or in each file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from raypipe.pipeline.readers.base import Batch, Request, batched
+from raypipe.pipeline.readers.base import Batch, Request, UnreadableError
 from raypipe.pipeline.readers.lines import line_batches
 
 
 def read_text(request: Request) -> Iterator[Batch]:
     if request.config.sample_by == "document":
         whole = b"".join(line for _, lines in line_batches(request) for line in lines)
-        yield from batched(_decoded(request, [(1, whole.replace(b"\r\n", b"\n"))]))
+        yield Batch.of([_decode(whole, 1, request)], [1])
         return
     for numbers, lines in line_batches(request):
-        bare = (line.removesuffix(b"\n").removesuffix(b"\r") for line in lines)
-        yield from batched(_decoded(request, zip(numbers, bare, strict=True)))
+        text = _decode(b"".join(lines), numbers[0], request)
+        if request.start == 0 and numbers[-1] == 1 and "\r" in text.rstrip() and not text.endswith("\n"):
+            raise UnreadableError("its lines end in CR alone. Save it with LF or CRLF line endings.")
+        yield Batch.of(text.removesuffix("\n").split("\n"), numbers)
 
 
-def _decoded(request: Request, records: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, str]]:
-    for number, data in records:
-        try:
-            yield number, data.decode()
-        except UnicodeDecodeError as error:
-            request.reject(number + data.count(b"\n", 0, error.start), request.wrong_encoding())
+def _decode(data: bytes, first_line: int, request: Request) -> str:
+    try:
+        return data.replace(b"\r\n", b"\n").decode()
+    except UnicodeDecodeError as error:
+        # Not a record to skip: in the wrong encoding, the lines that do decode may be wrong too.
+        line = first_line + error.object.count(b"\n", 0, error.start)
+        raise UnreadableError(request.wrong_encoding(), line) from None
