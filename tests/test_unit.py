@@ -57,10 +57,11 @@ def test_books_that_do_not_balance_publish_nothing(build_here, monkeypatch, corp
         raypipe.open(tmp_path / "out")
 
 
-def test_a_long_unit_streams_into_several_shards(build_here, monkeypatch, corpus, texts):
+@pytest.mark.parametrize(("limit", "value"), [("SHARD_TOKENS", 10_000), ("SHARD_DOCUMENTS", 100)])
+def test_a_long_unit_streams_into_several_shards(build_here, monkeypatch, corpus, texts, limit, value):
     monkeypatch.setattr(lines, "BATCH_BYTES", 3000)
     monkeypatch.setattr("raypipe.pipeline.reading.BATCH_BYTES", 3000)
-    monkeypatch.setattr(writing, "SHARD_TOKENS", 10_000)
+    monkeypatch.setattr(writing, limit, value)
     data = build_here(corpus, seq_len=128, splits={"train": 0.8, "test": 0.2})
     assert data.stats["units_built"] == 1
     assert data.stats["shards"] > 4

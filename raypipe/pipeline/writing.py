@@ -17,6 +17,7 @@ from raypipe.rows import Ragged
 
 # Bounds a worker's memory, and keeps a shard near the 64 MiB that MDS readers expect.
 SHARD_TOKENS = 32_000_000
+SHARD_DOCUMENTS = 1_000_000  # with very short documents, the memory goes to rows, not tokens
 
 
 def assign_splits(texts: pa.LargeStringArray, shares: Mapping[str, float]) -> NDArray[np.intp]:
@@ -41,7 +42,8 @@ class ShardWriter:
             if len(chosen := np.flatnonzero(split_of == index)):
                 held.append(documents if len(chosen) == len(documents) else documents.take(chosen))
         tokens = {split: sum(len(part.values) for part in held) for split, held in self._held.items()}
-        if sum(tokens.values()) >= SHARD_TOKENS:
+        count = sum(len(part) for held in self._held.values() for part in held)
+        if sum(tokens.values()) >= SHARD_TOKENS or count >= SHARD_DOCUMENTS:
             self._write(max(tokens, key=tokens.__getitem__))
 
     def finish(self) -> tuple[Shard, ...]:
