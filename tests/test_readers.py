@@ -98,6 +98,14 @@ def test_text_files(read, tmp_path, newline, sample_by):
     assert data.stats["dropped_documents"]["empty"] == (sample_by == "line")
 
 
+def test_an_empty_file_is_an_empty_document_only_where_files_are_documents(read, tmp_path):
+    write(tmp_path / "in/kept.txt", b"kept")
+    for name in ("a.txt", "a.csv", "a.jsonl", "a.parquet", "a.arrow"):
+        write(tmp_path / "in" / name, b"")
+    stats = read(tmp_path / "in", sample_by="document").stats
+    assert (stats["files"], stats["documents"], stats["dropped_documents"]["empty"]) == (6, 1, 1)
+
+
 def test_tsv_whose_quotes_are_text(read, tmp_path):
     path = write(tmp_path / "a.tsv", b'id\ttext\n1\t"Go," he said\n')
     with pytest.raises(raypipe.RaypipeError, match=r"from line 2 on .* sources\.web\.quoting to false"):

@@ -92,7 +92,7 @@ class UnitReader:
 
     def _batches(self, part: int) -> Iterator[Batch]:
         request, name = self._requests[part], self._task.parts[part].file
-        if not request.size:
+        if not request.size and request.format in COLUMNAR:
             return
         try:
             yield from READERS[request.format](request)

@@ -74,7 +74,7 @@ class Request:
     def open(self) -> BinaryIO:
         """The file's bytes, inflated."""
         file = self.location.open(self.size, self.stop)
-        return io.BufferedReader(CODECS[self.codec](file), 1 << 20) if self.codec else file
+        return io.BufferedReader(CODECS[self.codec](file), 1 << 20) if self.codec and self.size else file
 
     def open_utf8(self) -> BinaryIO:
         if is_utf8(self.config):
