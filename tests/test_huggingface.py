@@ -64,6 +64,14 @@ def test_a_folder_that_load_dataset_reads(build, tmp_path, split, expected):
     assert pieces(data["train"]) == gpt2_documents(expected)
 
 
+def test_a_changed_folder_is_not_served_from_the_datasets_cache(build, tmp_path):
+    write(tmp_path / "repo/README.md", b"---\nconfigs:\n- config_name: default\n  data_files: a.csv\n---\n")
+    for text in ("old", "newer"):
+        write(tmp_path / "repo/a.csv", f"text\n{text}\n".encode())
+        data = build(sources={"s": {"dataset": tmp_path / "repo"}}, **WHOLE)
+        assert pieces(data["train"]) == gpt2_documents([text])
+
+
 def test_wrong_datasets_fail_before_ray(build, no_ray, dataset):
     with pytest.raises(raypipe.ConfigError, match=r'no field "body" \(found: id, text\)'):
         build(sources={"s": {"dataset": dataset, "text_field": "body"}})

@@ -20,6 +20,7 @@ from raypipe.pipeline.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.readers.registry import format_and_codec
 from raypipe.storage import Location, redact
 
+_BUILDER_FORMATS = {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}
 _STAGED_ROWS = 1000
 
 
@@ -40,7 +41,11 @@ def list_dataset(name: str, source: SourceConfig, config: Config, output: Locati
                 return Listing(_saved_files(folder, name, source))
             import datasets
 
-            builder = datasets.load_dataset_builder(url, source.name, revision=source.revision)
+            # The `datasets` cache takes no notice when the files in a local folder change.
+            cache = os.path.join(scratch, f"{name}.cache") if folder.info() else None
+            builder = datasets.load_dataset_builder(
+                url, source.name, revision=source.revision, cache_dir=cache
+            )
             if files := _own_files(builder, name, source):
                 return Listing(files)
             builder.download_and_prepare()
@@ -68,10 +73,7 @@ def _saved_files(folder: Location, name: str, source: SourceConfig) -> list[Inpu
 
 def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile] | None:
     """The split's files, if reading them as they are gives the rows that `datasets` would give."""
-    settings, format = (
-        builder.config,
-        {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}.get(builder.name),
-    )
+    settings, format = builder.config, _BUILDER_FORMATS.get(builder.name)
     is_expression = source.split and not re.fullmatch(r"[\w.]+", source.split)  # such as train[:1%]
     if not format or is_expression or getattr(settings, "filters", None) or getattr(settings, "field", None):
         return None
