@@ -18,7 +18,7 @@ from raypipe.errors import ConfigError, RaypipeError, describe
 from raypipe.manifest.store import STATE
 from raypipe.pipeline.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.readers.registry import format_and_codec
-from raypipe.storage import Location, redact
+from raypipe.storage import Location, files_below, redact
 
 _BUILDER_FORMATS = {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}
 _STAGED_ROWS = 1000
@@ -67,7 +67,7 @@ def _saved_files(folder: Location, name: str, source: SourceConfig) -> list[Inpu
     if (splits := folder / "dataset_dict.json").info():
         folder /= _choose_split(json.loads(splits.read())["splits"], name, source)
     names = [entry["filename"] for entry in json.loads((folder / "state.json").read())["_data_files"]]
-    found = folder.files()
+    found = files_below(folder)
     return [input_file(str(folder / n), n, folder / n, found.get((folder / n).path), "arrow") for n in names]
 
 

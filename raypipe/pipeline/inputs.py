@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from raypipe.config import Config, SourceConfig
 from raypipe.errors import ConfigError
 from raypipe.pipeline.readers.registry import READERS, format_and_codec
-from raypipe.storage import Info, Location, redact, stamp
+from raypipe.storage import Info, Location, matching, redact, stamp
 
 # What other tools leave beside their data: hidden files, work in progress, markers and paperwork.
 _NOT_DATA = re.compile(
@@ -41,7 +41,7 @@ def list_paths(name: str, source: SourceConfig, config: Config, output: Location
     paths = source.path or ()
     for index, url in enumerate(paths):
         location = Location.of(url, config.options_for(url, source))
-        root, matches = _matches(location)
+        root, matches = matching(location)
         if f"{root.path}/dataset_dict.json" in matches:
             raise ConfigError(
                 f"{root} holds a saved DatasetDict. Give it as sources.{name}.dataset with a split, "
@@ -83,16 +83,6 @@ def input_file(
     if codec and format == "parquet":
         raise ConfigError(f"{location} is Parquet inside a .{codec} archive. Unpack it first.")
     return InputFile(name, label, location, info["size"], stamp(info), format, codec)
-
-
-def _matches(location: Location) -> tuple[Location, dict[str, Info]]:
-    """The root of a file, folder or glob, and its files. A name that exists is never read as a glob."""
-    info = location.info()
-    if info and info["type"] == "directory":
-        return location, location.files()
-    if info:
-        return location.parent, {location.path: info}
-    return location.glob_root, location.glob() if re.search(r"[*?\[]", location.path) else {}
 
 
 def _describes_saved_dataset(path: str, matches: dict[str, Info]) -> bool:

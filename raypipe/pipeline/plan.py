@@ -12,6 +12,7 @@ from raypipe.pipeline.inputs import InputFile, Listing
 from raypipe.pipeline.recipe import changes
 from raypipe.pipeline.tasks import Task, cut, make_task
 from raypipe.prefetch import prefetched
+from raypipe.storage import files_below
 
 _HARMLESS = (".DS_Store", ".gitkeep", "lost+found")
 
@@ -116,7 +117,7 @@ def stored_sizes(store: Store) -> dict[str, int]:
     return {
         path.removeprefix(f"{store.root.path}/"): info["size"]
         for folder in ("parquet", "mds", f"{STATE}/lengths")
-        for path, info in (store.root / folder).files().items()
+        for path, info in files_below(store.root / folder).items()
     }
 
 

@@ -12,6 +12,7 @@ from raypipe.hashing import fingerprint
 from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
 from raypipe.stats import version_stats
+from raypipe.storage import files_below
 
 _CARD = """\
 ---
@@ -54,7 +55,7 @@ def write_views(store: Store, version: Version) -> None:
                 pass
             (store.root / path).write(content)
         # The index of a split or source that is gone would go on serving its old rows.
-        for path in (store.root / "mds").files():
+        for path in files_below(store.root / "mds"):
             if path.endswith("/index.json") and path.removeprefix(f"{store.root.path}/") not in views:
                 store.root.at(path).remove()
         # A run that overlapped with this one may have published, and had its views overwritten just now.

@@ -1,7 +1,6 @@
-"""Files on any fsspec filesystem: fresh listings, whole writes, and errors that name the file."""
+"""One file or folder: whole writes, and errors that name it."""
 
 import contextlib
-import glob
 import io
 import os
 import posixpath
@@ -13,15 +12,13 @@ from typing import Any, Self
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.utils import glob_translate
 
 from raypipe.errors import ConfigError, MissingFileError, RaypipeError, StorageError, describe
+from raypipe.storage.stream import RangeStream
 
 Info = dict[str, Any]
 
-_BROKEN_LINK = {"type": "other", "size": 0}
 _READ_BYTES = 8 << 20
-_TAIL_BYTES = 1 << 16
 # The first of these that a filesystem reports stands for a file's content.
 _STAMP_KEYS = ("ETag", "etag", "blob_id", "mtime", "last_modified", "updated", "created")
 
@@ -99,7 +96,8 @@ class Location:
         return self.at(posixpath.dirname(self.path))
 
     @contextlib.contextmanager
-    def _doing(self, verb: str) -> Iterator[None]:
+    def doing(self, verb: str) -> Iterator[None]:
+        """Turns whatever goes wrong inside into a StorageError."""
         # Not only OSError: botocore and aiohttp raise classes of their own.
         try:
             yield
@@ -115,77 +113,34 @@ class Location:
 
     def info(self) -> Info | None:
         """The file's or folder's details, or None if there is none."""
-        with contextlib.suppress(MissingFileError), self._doing("reach"):
+        with contextlib.suppress(MissingFileError), self.doing("reach"):
             return self.fs.info(self.path)
         return None
 
-    def files(self) -> dict[str, Info]:
-        """Every file below this folder, by full path, following links."""
-        with contextlib.suppress(MissingFileError), self._doing("list"):
-            if self.is_local:
-                return dict(self._local_files(frozenset())) if self.info() else {}
-            listing = self.fs.find(self.path, detail=True)
-            return {path: info for path, info in listing.items() if not path.endswith("/")}
-        return {}
-
-    def _local_files(self, ancestors: frozenset[str]) -> Iterator[tuple[str, Info]]:
-        # fsspec's walk silently passes over linked folders, and over those that it may not read.
-        if (real := os.path.realpath(self.path)) in ancestors:
-            return
-        for name in self.children():
-            child = self / name
-            info = child.info()
-            if info and info["type"] == "directory":
-                yield from child._local_files(ancestors | {real})
-            elif info:
-                yield child.path, info
-            elif os.path.islink(child.path):
-                yield child.path, _BROKEN_LINK
-
-    @property
-    def glob_root(self) -> Self:
-        """The folder above the first wildcard."""
-        return self.at(re.split(r"[*?\[]", self.path)[0]).parent
-
-    def glob(self) -> dict[str, Info]:
-        """The files that this pattern matches. Without `**`, a matched folder gives all that it holds."""
-        if "**" in self.path:
-            # In `**.jsonl` people mean any depth, as older releases of fsspec did.
-            pattern = re.compile(glob_translate(re.sub(r"\*\*+(?=[^/*])", "**/*", self.path)))
-            return {path: info for path, info in self.glob_root.files().items() if pattern.match(path)}
-        with self._doing("list"):
-            if self.is_local:
-                paths = glob.glob(self.path, include_hidden=True)
-                matches = {path: self.at(path).info() or _BROKEN_LINK for path in paths}
-            else:
-                matches = self.fs.glob(self.path, detail=True)
-        found: dict[str, Info] = {}
-        for path, info in matches.items():
-            found.update(self.at(path).files() if info["type"] == "directory" else {path: info})
-        return found
-
     def children(self) -> list[str]:
         """The names directly in this folder."""
-        with contextlib.suppress(MissingFileError), self._doing("list"):
+        with contextlib.suppress(MissingFileError), self.doing("list"):
             paths = (path.rstrip("/") for path in self.fs.ls(self.path, detail=False))
             return sorted(path.rpartition("/")[2] for path in paths if path != self.path)
         return []
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        with self._doing("read"):
+        with self.doing("read"):
             return self.fs.cat_file(self.path, start=start, end=stop)
 
     def open(self, size: int, likely_stop: int | None = None) -> io.BufferedReader:
         """A stream over a file of known size. It fetches little beyond `likely_stop`."""
-        return io.BufferedReader(_RangeStream(self, size, likely_stop), max(1, min(size, _READ_BYTES)))
+        return io.BufferedReader(
+            RangeStream(str(self), self.read, size, likely_stop), max(1, min(size, _READ_BYTES))
+        )
 
     def open_exact(self, size: int) -> io.RawIOBase:
         """A stream that fetches only what is asked for, for readers that know what they need."""
-        return _RangeStream(self, size, None)
+        return RangeStream(str(self), self.read, size, None)
 
     def write(self, data: bytes | memoryview) -> None:
         """Readers see all of the data or none of it."""
-        with self._doing("write"):
+        with self.doing("write"):
             if self.is_local:
                 with self._local_draft(data) as draft:
                     os.replace(draft, self.path)
@@ -194,7 +149,7 @@ class Location:
 
     def create(self, data: bytes) -> bool:
         """Write unless the file exists. Of several racing callers, one gets True."""
-        with self._doing("write"):
+        with self.doing("write"):
             try:
                 if self.is_local:
                     with self._local_draft(data) as draft:
@@ -208,13 +163,13 @@ class Location:
         return True
 
     def upload(self, local_path: str) -> None:
-        with self._doing("write"):
+        with self.doing("write"):
             if self.is_local:
                 os.makedirs(self.parent.path, exist_ok=True)
             self.fs.put_file(local_path, self.path)
 
     def remove(self) -> None:
-        with contextlib.suppress(MissingFileError), self._doing("delete"):
+        with contextlib.suppress(MissingFileError), self.doing("delete"):
             self.fs.rm_file(self.path)
 
     @contextlib.contextmanager
@@ -229,36 +184,3 @@ class Location:
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(draft)
-
-
-class _RangeStream(io.RawIOBase):
-    """Reads exactly the ranges asked for: fsspec's own files fetch 50 MB ahead."""
-
-    def __init__(self, location: Location, size: int, likely_stop: int | None) -> None:
-        self._location, self._size, self._likely_stop = location, size, likely_stop
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = (0, self._position, self._size)[whence] + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        wanted = len(buffer)
-        if self._likely_stop is not None:
-            # Past the likely stop, reads double, so that a long last line takes few requests.
-            wanted = min(wanted, abs(self._likely_stop - self._position) + _TAIL_BYTES)
-        stop = min(self._position + wanted, self._size)
-        if stop <= self._position:
-            return 0
-        data = self._location.read(self._position, stop)
-        if len(data) != stop - self._position:
-            raise StorageError(f"Cannot read {self._location}: it is not the {self._size:,} bytes expected.")
-        buffer[: len(data)] = data
-        self._position = stop
-        return len(data)

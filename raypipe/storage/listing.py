@@ -1,0 +1,67 @@
+"""The files below a folder or matching a glob, by full path. Listings are always fresh."""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterator
+
+from fsspec.utils import glob_translate
+
+from raypipe.errors import MissingFileError
+from raypipe.storage.location import Info, Location
+
+_BROKEN_LINK = {"type": "other", "size": 0}
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+def files_below(folder: Location) -> dict[str, Info]:
+    """Follows links. A folder that does not exist has no files."""
+    if folder.is_local:
+        return dict(_walk(folder, frozenset()))
+    with contextlib.suppress(MissingFileError), folder.doing("list"):
+        listing = folder.fs.find(folder.path, detail=True)
+        return {path: info for path, info in listing.items() if not path.endswith("/")}
+    return {}
+
+
+def _walk(folder: Location, ancestors: frozenset[str]) -> Iterator[tuple[str, Info]]:
+    # fsspec's walk silently passes over linked folders, and over those that it may not read.
+    if (real := os.path.realpath(folder.path)) in ancestors:
+        return
+    for name in folder.children():
+        child = folder / name
+        info = child.info()
+        if info and info["type"] == "directory":
+            yield from _walk(child, ancestors | {real})
+        elif info or os.path.islink(child.path):
+            yield child.path, info or _BROKEN_LINK
+
+
+def matching(location: Location) -> tuple[Location, dict[str, Info]]:
+    """The root of a file, folder or glob, and its files. A name that exists is never read as a glob."""
+    info = location.info()
+    if info and info["type"] == "directory":
+        return location, files_below(location)
+    if info or not _WILDCARD.search(location.path):
+        return location.parent, {location.path: info} if info else {}
+    root = location.at(_WILDCARD.split(location.path)[0]).parent
+    if "**" not in location.path:
+        return root, _shallow_glob(location)
+    # In `**.jsonl` people mean any depth, as older releases of fsspec did.
+    pattern = re.compile(glob_translate(re.sub(r"\*\*+(?=[^/*])", "**/*", location.path)))
+    return root, {path: info for path, info in files_below(root).items() if pattern.match(path)}
+
+
+def _shallow_glob(pattern: Location) -> dict[str, Info]:
+    """A folder that matches gives all that it holds."""
+    with pattern.doing("list"):
+        if pattern.is_local:
+            paths = glob.glob(pattern.path, include_hidden=True)
+            matches = {path: pattern.at(path).info() or _BROKEN_LINK for path in paths}
+        else:
+            matches = pattern.fs.glob(pattern.path, detail=True)
+    found: dict[str, Info] = {}
+    for path, info in matches.items():
+        found.update(files_below(pattern.at(path)) if info["type"] == "directory" else {path: info})
+    return found
