@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from raypipe.config import Config
-from raypipe.errors import ConfigError, MissingFileError, StorageError, describe
+from raypipe.errors import ConfigError, StorageError, describe
 from raypipe.storage import Location, redact
 from raypipe.tokenize.resolve import ReadSibling, resolve
 from raypipe.tokenize.spec import TokenizerSpec
@@ -39,13 +39,7 @@ def fetch_tokenizer(config: Config) -> TokenizerSpec:
 
 
 def _in_folder(folder: Location) -> ReadSibling:
-    def read(filename: str) -> bytes | None:
-        try:
-            return (folder / filename).read()
-        except MissingFileError:
-            return None
-
-    return read
+    return lambda filename: (folder / filename).read_if_present()
 
 
 def _on_hub(repository: str, revision: str | None) -> ReadSibling:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import yaml
 
 from raypipe.display import table_rows
-from raypipe.errors import MissingFileError
 from raypipe.formats import mds
 from raypipe.hashing import fingerprint
 from raypipe.manifest.records import Version
@@ -48,12 +47,8 @@ def write_views(store: Store, version: Version) -> None:
     while True:
         views = {**dict(_indexes(version)), "README.md": _card(version)}
         for path, content in views.items():
-            try:
-                if (store.root / path).read() == content:
-                    continue
-            except MissingFileError:
-                pass
-            (store.root / path).write(content)
+            if (store.root / path).read_if_present() != content:
+                (store.root / path).write(content)
         # The index of a split or source that is gone would go on serving its old rows.
         for path in files_below(store.root / "mds"):
             if path.endswith("/index.json") and path.removeprefix(f"{store.root.path}/") not in views:

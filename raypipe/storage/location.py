@@ -128,6 +128,11 @@ class Location:
         with self.doing("read"):
             return self.fs.cat_file(self.path, start=start, end=stop)
 
+    def read_if_present(self) -> bytes | None:
+        with contextlib.suppress(MissingFileError):
+            return self.read()
+        return None
+
     def open(self, size: int, likely_stop: int | None = None) -> io.BufferedReader:
         """A stream over a file of known size. It fetches little beyond `likely_stop`."""
         return io.BufferedReader(
