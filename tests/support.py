@@ -11,6 +11,7 @@ from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 REPOSITORY = Path(__file__).parent.parent
@@ -48,6 +49,10 @@ def jsonl(texts, field="text"):
     return "".join(
         json.dumps({"id": n, field: text}, ensure_ascii=False) + "\n" for n, text in enumerate(texts)
     ).encode()
+
+
+def zstd(data):
+    return pa.compress(data, "zstd", asbytes=True)
 
 
 def write(path, data):

@@ -20,6 +20,7 @@ from tests.support import (
     snapshot,
     write,
     write_jsonl,
+    zstd,
 )
 
 
@@ -157,9 +158,7 @@ def test_s3_in_and_out_gives_the_bytes_of_a_local_build(build, bucket, corpus, t
 
 
 def test_the_example_job(cluster, bucket, texts):
-    import pyarrow as pa
-
-    bucket.put("web/2026/a.jsonl.zst", pa.compress(jsonl(texts[:300]), "zstd", asbytes=True))
+    bucket.put("web/2026/a.jsonl.zst", zstd(jsonl(texts[:300])))
     bucket.put("books/b.jsonl", jsonl(texts[300:], "content"))
     text = (REPOSITORY / "jobs/mix.yaml").read_text()
     config = yaml.safe_load(text.replace("s3://raw", bucket.url).replace("s3://tokens", bucket.url))

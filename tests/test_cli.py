@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from raypipe.cli import main
-from tests.support import GPT2, REPOSITORY, free_port, jsonl, run, write, write_jsonl
+from tests.support import GPT2, REPOSITORY, free_port, jsonl, run, write, write_jsonl, zstd
 
 COMMAND = (sys.executable, "-m", "raypipe")
 
@@ -102,9 +102,7 @@ def test_a_missing_bucket_is_named(cli, no_ray, corpus, s3_options):
 
 
 def test_on_its_own_ray_the_output_is_clean_and_nothing_is_left_running(bucket, texts, tmp_path):
-    import pyarrow as pa
-
-    bucket.put("raw/2026/a.jsonl.zst", pa.compress(jsonl(texts), "zstd", asbytes=True))
+    bucket.put("raw/2026/a.jsonl.zst", zstd(jsonl(texts)))
     write(tmp_path / "ray_bootstrap_config.yaml", b"{}")
     mark = uuid.uuid4().hex
     environment = {

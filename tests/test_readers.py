@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe
-from tests.support import AWKWARD_TEXTS, gpt2_documents, jsonl, pieces, snapshot, write, write_jsonl
+from tests.support import AWKWARD_TEXTS, gpt2_documents, jsonl, pieces, snapshot, write, write_jsonl, zstd
 
 TEXTS = AWKWARD_TEXTS
 LINES = [text for text in TEXTS if "\n" not in text]
@@ -23,7 +23,7 @@ CODECS = {
     "gz": gzip.compress,
     "bz2": bz2.compress,
     "xz": lzma.compress,
-    "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "zst": zstd,
 }
 
 
