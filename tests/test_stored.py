@@ -1,0 +1,51 @@
+"""Datasets that a released raypipe wrote. They are never regenerated: a new format gets a new folder."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+from tokenizers import Tokenizer
+
+import raypipe
+from tests.support import REPOSITORY, pieces
+
+STORED = REPOSITORY / "tests/stored/format-1"
+ROWS = json.loads((STORED / "rows.json").read_text())
+JOBS = yaml.safe_load((STORED / "jobs.yaml").read_text())
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_every_stored_version_opens_whole(name):
+    folder, number = name.split("/")
+    data = raypipe.open(STORED / folder, int(number))
+    assert {split: [row["input_ids"].tolist() for row in data[split]] for split in data} == ROWS[name]
+    for split, rows in ROWS[name].items():
+        assert data[split].lengths.tolist() == [len(row) for row in rows]
+    assert data.stats["tokens"] == sum(len(row) for rows in ROWS[name].values() for row in rows)
+
+
+def test_the_stored_rows_are_the_stored_inputs():
+    tokenizer = Tokenizer.from_file(str(STORED / "inputs/tokenizer.json"))
+    lines = [line for file in sorted(STORED.glob("inputs/*/*")) for line in file.read_text().splitlines()]
+    texts = [json.loads(line)["text"] for line in lines if line.startswith("{")]
+    expected = [tokenizer.encode(f"{text} </s>").ids for text in texts if text]
+    assert pieces(raypipe.open(STORED / "compressed")["train"]) == expected
+
+
+@pytest.mark.parametrize(("name", "version"), [("packed", 2), ("compressed", 1)])
+def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(bucket, no_ray, tmp_path, name, version):
+    if not bucket.fs.exists("format-1"):
+        bucket.fs.mkdir("format-1")
+        bucket.fs.put(f"{STORED}/inputs/", "format-1", recursive=True)
+    output = shutil.copytree(STORED / name, tmp_path / name)
+    data = raypipe.build(output=output, config=JOBS[name], storage_options=bucket.options, progress=False)
+    assert (data.version, data.stats["units_built"]) == (version, 0)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    output = shutil.copytree(STORED / "packed", tmp_path / "packed")
+    (output / ".raypipe/versions/3.json").write_text('{"format": 99, "units": "another shape"}')
+    with pytest.raises(raypipe.RaypipeError, match=r"is in format 99, .* Upgrade raypipe"):
+        raypipe.open(output)
+    assert raypipe.open(output, version=2).version == 2
