@@ -1,5 +1,7 @@
 """The errors that users see. Each message names the thing, the cause and the way out."""
 
+import re
+
 
 class RaypipeError(Exception):
     """A run failed. The command exits with status 1."""
@@ -17,7 +19,22 @@ class MissingFileError(StorageError):
     """A file or bucket does not exist."""
 
 
+class InputChangedError(RaypipeError):
+    """An input is no longer what the plan saw. Planning again cures it."""
+
+
+def redact(url: str) -> str:
+    """A URL without its password or signature, fit for a message or a manifest."""
+    url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url)
+    return re.sub(r"(?s)((?:^|::)https?://[^?]*)\?.*", r"\1", url)
+
+
+def scrub(text: str) -> str:
+    """A library's text with every URL in it redacted."""
+    return re.sub(r"\w+://[^\s'\"]+", lambda url: redact(url[0]), text)
+
+
 def describe(error: BaseException) -> str:
     """One line that says what a library's exception is about."""
     lines = str(error).strip().splitlines()
-    return lines[0] if lines else type(error).__name__
+    return scrub(lines[0]) if lines else type(error).__name__

@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel
 
 from raypipe.config.schema import Config
-from raypipe.errors import ConfigError, describe
+from raypipe.errors import ConfigError, describe, redact
 
 _REQUIRED = {
     "sources": "No input. Name a file, folder, glob or URL, or set sources in the config.",
@@ -31,16 +31,17 @@ class _Loader(yaml.SafeLoader):
 
 
 def _read_yaml(path: str) -> Any:
+    name = redact(path)
     try:
         with fsspec.open(path, "rb", expand=False) as file:
             return yaml.load(file, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        raise ConfigError(f"{name}{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
-        raise ConfigError(f"{path}: not valid YAML: {describe(error)}. Save it as UTF-8.") from None
+        raise ConfigError(f"{name}: not valid YAML: {describe(error)}. Save it as UTF-8.") from None
     except Exception as error:
-        raise ConfigError(f"Cannot read the config {path}: {describe(error)}") from error
+        raise ConfigError(f"Cannot read the config {name}: {describe(error)}") from None
 
 
 def _plain(value: Any) -> Any:

@@ -14,11 +14,11 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from raypipe.config import Config, SourceConfig
-from raypipe.errors import ConfigError, RaypipeError, describe
+from raypipe.errors import ConfigError, RaypipeError, describe, redact
 from raypipe.manifest.store import STATE
 from raypipe.pipeline.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.readers.registry import format_and_codec
-from raypipe.storage import Location, files_below, redact
+from raypipe.storage import Location, files_below
 
 _BUILDER_FORMATS = {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}
 _STAGED_ROWS = 1000

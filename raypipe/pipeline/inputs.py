@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 
 from raypipe.config import Config, SourceConfig
-from raypipe.errors import ConfigError
+from raypipe.errors import ConfigError, redact
 from raypipe.pipeline.readers.registry import READERS, format_and_codec
-from raypipe.storage import Info, Location, matching, redact, stamp
+from raypipe.storage import Info, Location, matching, stamp
 
 # What other tools leave beside their data: hidden files, work in progress, markers and paperwork.
 _NOT_DATA = re.compile(

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from raypipe.config import Config
-from raypipe.errors import ConfigError, StorageError, describe
-from raypipe.storage import Location, redact
+from raypipe.errors import ConfigError, StorageError, describe, redact
+from raypipe.storage import Location
 from raypipe.tokenize.resolve import ReadSibling, resolve
 from raypipe.tokenize.spec import TokenizerSpec
 

@@ -1,6 +1,6 @@
 """Files on any fsspec filesystem."""
 
 from raypipe.storage.listing import files_below, matching
-from raypipe.storage.location import Info, Location, redact, stamp
+from raypipe.storage.location import Info, Location, modified, stamp
 
-__all__ = ["Info", "Location", "files_below", "matching", "redact", "stamp"]
+__all__ = ["Info", "Location", "files_below", "matching", "modified", "stamp"]

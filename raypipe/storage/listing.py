@@ -1,14 +1,14 @@
 """The files below a folder or matching a glob, by full path. Listings are always fresh."""
 
 import contextlib
-import glob
+import fnmatch
 import os
 import re
 from collections.abc import Iterator
 
 from fsspec.utils import glob_translate
 
-from raypipe.errors import MissingFileError
+from raypipe.errors import MissingFileError, redact
 from raypipe.storage.location import Info, Location
 
 _BROKEN_LINK = {"type": "other", "size": 0}
@@ -19,8 +19,8 @@ def files_below(folder: Location) -> dict[str, Info]:
     """Follows links. A folder that does not exist has no files."""
     if folder.is_local:
         return dict(_walk(folder, frozenset()))
-    with contextlib.suppress(MissingFileError), folder.doing("list"):
-        listing = folder.fs.find(folder.path, detail=True)
+    with contextlib.suppress(MissingFileError):
+        listing = folder.attempt("list", lambda fs: fs.find(folder.path, detail=True))
         return {path: info for path, info in listing.items() if not path.endswith("/")}
     return {}
 
@@ -43,25 +43,38 @@ def matching(location: Location) -> tuple[Location, dict[str, Info]]:
     info = location.info()
     if info and info["type"] == "directory":
         return location, files_below(location)
-    if info or not _WILDCARD.search(location.path):
+    if info or not _WILDCARD.search(redact(location.path)):
         return location.parent, {location.path: info} if info else {}
     root = location.at(_WILDCARD.split(location.path)[0]).parent
     if "**" not in location.path:
-        return root, _shallow_glob(location)
+        return root, dict(_shallow_glob(root, location.path.removeprefix(root.path).strip("/").split("/")))
     # In `**.jsonl` people mean any depth, as older releases of fsspec did.
     pattern = re.compile(glob_translate(re.sub(r"\*\*+(?=[^/*])", "**/*", location.path)))
     return root, {path: info for path, info in files_below(root).items() if pattern.match(path)}
 
 
-def _shallow_glob(pattern: Location) -> dict[str, Info]:
+def _entries(folder: Location) -> dict[str, Info]:
+    if folder.is_local:
+        return {(folder / name).path: (folder / name).info() or _BROKEN_LINK for name in folder.children()}
+    with contextlib.suppress(MissingFileError):
+        listing = folder.attempt("list", lambda fs: fs.ls(folder.path, detail=True))
+        return {path: info for info in listing if (path := info["name"].rstrip("/")) != folder.path}
+    return {}
+
+
+def _shallow_glob(folder: Location, patterns: list[str]) -> Iterator[tuple[str, Info]]:
     """A folder that matches gives all that it holds."""
-    with pattern.doing("list"):
-        if pattern.is_local:
-            paths = glob.glob(pattern.path, include_hidden=True)
-            matches = {path: pattern.at(path).info() or _BROKEN_LINK for path in paths}
-        else:
-            matches = pattern.fs.glob(pattern.path, detail=True)
-    found: dict[str, Info] = {}
-    for path, info in matches.items():
-        found.update(files_below(pattern.at(path)) if info["type"] == "directory" else {path: info})
-    return found
+    # Level by level, since the libraries' globs take a listing that fails for an empty one.
+    pattern, *deeper = patterns
+    if deeper and not _WILDCARD.search(pattern):
+        if (info := (folder / pattern).info()) and info["type"] == "directory":
+            yield from _shallow_glob(folder / pattern, deeper)
+        return
+    for path, info in _entries(folder).items():
+        if not fnmatch.fnmatchcase(path.rpartition("/")[2], pattern):
+            continue
+        if info["type"] == "directory":
+            inner = folder.at(path)
+            yield from _shallow_glob(inner, deeper) if deeper else files_below(inner).items()
+        elif not deeper:
+            yield path, info

@@ -4,29 +4,27 @@ import contextlib
 import io
 import os
 import posixpath
-import re
+import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from datetime import datetime
+from typing import Any, Self, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from raypipe.errors import ConfigError, MissingFileError, RaypipeError, StorageError, describe
+from raypipe.errors import ConfigError, MissingFileError, StorageError, describe, redact, scrub
+from raypipe.storage import faults
 from raypipe.storage.stream import RangeStream
 
 Info = dict[str, Any]
+Result = TypeVar("Result")
 
 _READ_BYTES = 8 << 20
 # The first of these that a filesystem reports stands for a file's content.
 _STAMP_KEYS = ("ETag", "etag", "blob_id", "mtime", "last_modified", "updated", "created")
-
-
-def redact(url: str) -> str:
-    """A URL without its password or signature, fit for a message or a manifest."""
-    url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url)
-    return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+_TIME_KEYS = ("LastModified", "mtime", "last_modified", "created")
 
 
 def stamp(info: Info) -> str:
@@ -35,15 +33,18 @@ def stamp(info: Info) -> str:
     return f"{info['size']}:" + str(marker).strip('"')
 
 
+def modified(info: Info) -> float:
+    """When a file was written, by the storage's clock. A filesystem that does not say gives the present."""
+    moment = next((info[key] for key in _TIME_KEYS if info.get(key)), None) or time.time()
+    return moment.timestamp() if isinstance(moment, datetime) else float(moment)
+
+
 def _connect(url: str, options: Mapping[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
     # A cached listing hides other writers' files. The Hub's filesystem cannot work without one.
-    return fsspec.url_to_fs(url, **{"use_listings_cache": url.startswith("hf://"), **options})
-
-
-def _already_exists(error: OSError) -> bool:
-    # MinIO's reply lacks the field by which s3fs recognises a refused conditional write.
-    code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-    return isinstance(error, FileExistsError) or code == "PreconditionFailed"
+    fs, path = fsspec.url_to_fs(url, **{"use_listings_cache": url.startswith("hf://"), **options})
+    if "s3" in fs.protocol:
+        fs.retries = 1  # its two nested loops would multiply ours and botocore's, to many minutes
+    return fs, path
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Location:
     """A file or folder. It holds no connection, so it can be pickled and used after a fork."""
 
     path: str  # as the filesystem spells it
-    origin: str = field(default="", repr=False)  # the URL that selects the filesystem; empty if local
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    origin: str = ""  # the URL that selects the filesystem; empty if local
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod
     def of(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Self:
@@ -62,7 +63,7 @@ class Location:
         try:
             _, path = _connect(url, options or {})
         except Exception as error:
-            raise ConfigError(f"Cannot use {redact(url)}: {describe(error)}") from error
+            raise ConfigError(f"Cannot use {redact(url)}: {describe(error)}") from None
         return cls(path.rstrip("/"), url, dict(options or {}))
 
     @property
@@ -71,7 +72,7 @@ class Location:
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        return LocalFileSystem() if self.is_local else _connect(self.origin, self.options)[0]
+        return LocalFileSystem(auto_mkdir=True) if self.is_local else _connect(self.origin, self.options)[0]
 
     def __str__(self) -> str:
         if self.is_local:  # a file's name need not be UTF-8, and a record's text must be
@@ -84,6 +85,9 @@ class Location:
         host = rest.partition("/")[0] if self.path.startswith("/") else ""
         return redact(f"{scheme}://{host}{self.path}") + chain + redact(container)
 
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
     def __truediv__(self, name: str) -> Self:
         return self.at(f"{self.path.rstrip('/')}/{name}")
 
@@ -95,38 +99,46 @@ class Location:
     def parent(self) -> Self:
         return self.at(posixpath.dirname(self.path))
 
-    @contextlib.contextmanager
-    def doing(self, verb: str) -> Iterator[None]:
-        """Turns whatever goes wrong inside into a StorageError."""
-        # Not only OSError: botocore and aiohttp raise classes of their own.
+    def attempt(self, verb: str, action: Callable[[fsspec.AbstractFileSystem], Result]) -> Result:
+        """Retries passing faults, and turns whatever else goes wrong into a StorageError."""
         try:
-            yield
-        except RaypipeError:
-            raise
-        except Exception as error:
-            reason = getattr(error, "strerror", None) or describe(error)
-            reason = re.sub(r"\w+://[^\s'\"]+", lambda url: redact(url[0]), reason)
-            if isinstance(error, FileNotFoundError):
-                reason = reason if "bucket" in reason.split() else "it does not exist"
-                raise MissingFileError(f"Cannot {verb} {self}: {reason}") from error
-            raise StorageError(f"Cannot {verb} {self}: {reason}") from error
+            if self.is_local:
+                return action(self.fs)
+            return faults.retried(lambda: action(self.fs), lambda: self.fs.clear_instance_cache())
+        except Exception as error:  # not only OSError: botocore and aiohttp raise classes of their own
+            # A traceback would print the cause as it is, with any signature in its URL.
+            holds_secret = any(redact(text) != text for text in (self.origin, self.path))
+            raise self._explained(verb, error) from None if holds_secret else error
+
+    def _explained(self, verb: str, error: Exception) -> StorageError:
+        reason = scrub(getattr(error, "strerror", None) or describe(error))
+        if not self.is_local and faults.is_transient(error):
+            reason = f"{describe(error.__cause__ or error).rstrip('.')}. It was tried {faults.ATTEMPTS} times."
+        elif not self.is_local and faults.is_denied(error):
+            reason = (
+                f"{describe(error.__cause__ or error).rstrip('.')}. "
+                "Check that every node has credentials that allow this and have not expired."
+            )
+        elif isinstance(error, FileNotFoundError):
+            reason = reason if "bucket" in reason.split() else "it does not exist"
+            return MissingFileError(f"Cannot {verb} {self}: {reason}")
+        return StorageError(f"Cannot {verb} {self}: {reason}")
 
     def info(self) -> Info | None:
         """The file's or folder's details, or None if there is none."""
-        with contextlib.suppress(MissingFileError), self.doing("reach"):
-            return self.fs.info(self.path)
+        with contextlib.suppress(MissingFileError):
+            return self.attempt("reach", lambda fs: fs.info(self.path))
         return None
 
     def children(self) -> list[str]:
         """The names directly in this folder."""
-        with contextlib.suppress(MissingFileError), self.doing("list"):
-            paths = (path.rstrip("/") for path in self.fs.ls(self.path, detail=False))
+        with contextlib.suppress(MissingFileError):
+            paths = (path.rstrip("/") for path in self.attempt("list", lambda fs: fs.ls(self.path, False)))
             return sorted(path.rpartition("/")[2] for path in paths if path != self.path)
         return []
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        with self.doing("read"):
-            return self.fs.cat_file(self.path, start=start, end=stop)
+        return self.attempt("read", lambda fs: fs.cat_file(self.path, start=start, end=stop))
 
     def read_if_present(self) -> bytes | None:
         with contextlib.suppress(MissingFileError):
@@ -145,47 +157,47 @@ class Location:
 
     def write(self, data: bytes | memoryview) -> None:
         """Readers see all of the data or none of it."""
-        with self.doing("write"):
-            if self.is_local:
-                with self._local_draft(data) as draft:
-                    os.replace(draft, self.path)
-            else:
-                self.fs.pipe_file(self.path, bytes(data))
+        if self.is_local:
+            self.attempt("write", lambda _: self._write_local(data, exclusive=False))
+        else:
+            self.attempt("write", lambda fs: fs.pipe_file(self.path, bytes(data)))
 
     def create(self, data: bytes) -> bool:
-        """Write unless the file exists. Of several racing callers, one gets True."""
-        with self.doing("write"):
+        """Write unless the file exists. True if it now holds `data`: a retry may meet its own first try."""
+
+        def write(fs: fsspec.AbstractFileSystem) -> bool:
             try:
                 if self.is_local:
-                    with self._local_draft(data) as draft:
-                        os.link(draft, self.path)
+                    self._write_local(data, exclusive=True)
                 else:
-                    self.fs.pipe_file(self.path, data, mode="create")
+                    fs.pipe_file(self.path, data, mode="create")
             except OSError as error:
-                if _already_exists(error) and self.info():
+                # MinIO's reply lacks the field by which s3fs recognises a refused conditional write.
+                if isinstance(error, FileExistsError) or faults.reply(error)[1] == "PreconditionFailed":
                     return False
                 raise
-        return True
+            return True
+
+        return self.attempt("write", write) or self.read() == data
 
     def upload(self, local_path: str) -> None:
-        with self.doing("write"):
-            if self.is_local:
-                os.makedirs(self.parent.path, exist_ok=True)
-            self.fs.put_file(local_path, self.path)
+        self.attempt("write", lambda fs: fs.put_file(local_path, self.path))
 
     def remove(self) -> None:
-        with contextlib.suppress(MissingFileError), self.doing("delete"):
-            self.fs.rm_file(self.path)
+        with contextlib.suppress(MissingFileError):
+            self.attempt("delete", lambda fs: fs.rm_file(self.path))
 
-    @contextlib.contextmanager
-    def _local_draft(self, data: bytes | memoryview) -> Iterator[str]:
+    def _write_local(self, data: bytes | memoryview, exclusive: bool) -> None:
         # A dot file, because `datasets` would load a stray x.parquet.tmp as data.
         draft = (self.parent / f".{uuid.uuid4().hex}.draft").path
         os.makedirs(self.parent.path, exist_ok=True)
         try:
             with open(draft, "wb") as file:
                 file.write(data)
-            yield draft
+                if exclusive:  # never written again, so a power cut must not leave it empty
+                    file.flush()
+                    os.fsync(file.fileno())
+            (os.link if exclusive else os.replace)(draft, self.path)
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(draft)
