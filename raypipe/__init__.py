@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Submodules are private.
 """
 
-from raypipe.api import build, dataloader, open
+from raypipe.api import build, dataloader, open, submit
 from raypipe.config import Config
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, RaypipeError
@@ -21,4 +21,5 @@ __all__ = [
     "build",
     "dataloader",
     "open",
+    "submit",
 ]

@@ -64,6 +64,35 @@ def build(
     return data
 
 
+def submit(
+    inputs: Path | Sequence[Path] | None = None,
+    output: Path | None = None,
+    *,
+    address: str | None = None,
+    tokenizer: Path | Mapping[str, Any] | None = None,
+    seq_len: int | None = None,
+    config: Path | Mapping[str, Any] | Config | None = None,
+    rebuild: bool = False,
+    install: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run `build` as a job on the cluster whose dashboard is at `address`, and return its summary.
+
+    If the same build is already running there, this waits for that job. An interrupt stops the job.
+    Credentials are not sent: the nodes need their own. `install` has Ray install raypipe's
+    dependencies on them. Raises as `build` does, and RaypipeError if the job was stopped.
+    """
+    from raypipe.submission.follow import run_job
+    from raypipe.submission.request import make_request
+
+    overrides = [*settings.items(), *shorthand(inputs, output, tokenizer, seq_len)]
+    stats = run_job(make_request(load_config(config, overrides), rebuild, install), address, progress)
+    if progress:
+        print(summary(stats["output"], stats), file=sys.stderr)
+    return stats
+
+
 def open(
     url: Path, version: int | None = None, *, storage_options: Mapping[str, Any] | None = None
 ) -> Dataset:

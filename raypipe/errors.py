@@ -19,6 +19,10 @@ class MissingFileError(StorageError):
     """A file or bucket does not exist."""
 
 
+class DamageError(RaypipeError):
+    """A stored file is not what its record says."""
+
+
 class InputChangedError(RaypipeError):
     """An input is no longer what the plan saw. Planning again cures it."""
 

@@ -109,8 +109,14 @@ def pieces(rows):
     ]
 
 
+def _lasting(names):
+    """All but the records of runs, which hold times."""
+    return [name for name in names if ".raypipe/runs/" not in str(name)]
+
+
 def snapshot(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = _lasting(path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def free_port():
@@ -153,4 +159,4 @@ class Bucket:
 
     def snapshot(self, prefix):
         root = f"{self.url}/{prefix}/".removeprefix("s3://")
-        return {path.removeprefix(root): self.fs.cat_file(path) for path in self.fs.find(root)}
+        return {path.removeprefix(root): self.fs.cat_file(path) for path in _lasting(self.fs.find(root))}

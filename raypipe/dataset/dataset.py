@@ -7,6 +7,7 @@ from typing import Any
 
 from raypipe.dataset.shards import Shards
 from raypipe.dataset.split import Split
+from raypipe.display import html_summary
 from raypipe.errors import ConfigError
 from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
@@ -55,6 +56,10 @@ class Dataset(Mapping[str, Split]):
     def __repr__(self) -> str:
         rows = {name: len(split) for name, split in self.items()}
         return f"Dataset({self.url!r}, version={self.version}, rows={rows})"
+
+    def _repr_html_(self) -> str:
+        lengths = {name: split._shards.sampled_lengths() for name, split in self.items() if len(split)}
+        return html_summary(self.url, self.stats, lengths)
 
 
 def decode_row(dataset: Dataset, split: str | None, index: int) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from raypipe.manifest.records import Shard, StoredFile, Version
 from raypipe.manifest.store import Store
 from raypipe.rows import Ints, Ragged, Rows, offsets_of, spans
 
+_SAMPLED_SHARDS = 64
+
 
 class Shards:
     """Threads may share it, and it can be pickled."""
@@ -84,7 +86,11 @@ class Shards:
     def read_shard(self, index: int) -> Rows:
         return self.read(int(self.starts[index]), int(self.starts[index + 1]))
 
-    def lengths(self) -> Ints:
+    def sampled_lengths(self) -> Ints:
+        """Those of evenly spaced shards, so that a look at a dataset of any size is quick."""
+        return self.lengths(step=-(-len(self.shards) // _SAMPLED_SHARDS))
+
+    def lengths(self, step: int = 1) -> Ints:
         with ThreadPoolExecutor(16) as pool:
-            files = pool.map(self.store.get, (shard.lengths for shard in self.shards))
+            files = pool.map(self.store.get, (shard.lengths for shard in self.shards[::step]))
             return lengths.decode(b"".join(files)).astype(np.int64)

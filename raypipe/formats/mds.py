@@ -96,6 +96,28 @@ def index(shards: Iterable[tuple[str, int, int, MdsDetails]], dtype: str, config
     return json.dumps({"shards": entries, "version": 2}, sort_keys=True).encode()
 
 
+def decode(data: bytes, details: MdsDetails, dtype: str, config: MdsConfig) -> Rows:
+    """A whole shard, checked against the size and the hashes that its index gives to other readers."""
+    raw = zstd.decompress(data) if config.compression else data
+    zip_hashes = _hashes(data, config.hashes) if config.compression else None
+    if MdsDetails(len(raw), _hashes(raw, config.hashes), zip_hashes) != details:
+        raise ValueError("its size or hashes are not those in the index")
+    (count,) = struct.unpack_from("<I", raw)
+    return _rows(raw, np.frombuffer(raw, "<u4", count, 4).tolist(), np.dtype(dtype))
+
+
+def _rows(data: bytes, starts: list[int], dtype: np.dtype[Any]) -> Rows:
+    arrays, pieces = [], []
+    for at in starts:
+        ids_size, boundaries_size = _SIZES.unpack_from(data, at)
+        at += _SIZES.size
+        shape = _SHAPES[data[at] - _RANK_ONE]
+        arrays.append(np.frombuffer(data, dtype, shape.unpack_from(data, at)[1], at + shape.size))
+        at += ids_size + _LENGTH.size
+        pieces.append(msgspec.json.decode(data[at : at + boundaries_size], type=list[int]))
+    return Rows(Ragged.from_arrays(arrays, dtype), Ragged.from_lists(pieces, np.int32))
+
+
 class MdsReader:
     """Reads ranges of rows from one of our shards. Threads may share it."""
 
@@ -116,12 +138,4 @@ class MdsReader:
     def read(self, start: int, stop: int) -> Rows:
         offsets = self._offsets[start : stop + 1]
         data = self._fetch(int(offsets[0]), int(offsets[-1]))
-        arrays, pieces = [], []
-        for at in (offsets[:-1] - offsets[0]).tolist():
-            ids_size, boundaries_size = _SIZES.unpack_from(data, at)
-            at += _SIZES.size
-            shape = _SHAPES[data[at] - _RANK_ONE]
-            arrays.append(np.frombuffer(data, self._dtype, shape.unpack_from(data, at)[1], at + shape.size))
-            at += ids_size + _LENGTH.size
-            pieces.append(msgspec.json.decode(data[at : at + boundaries_size], type=list[int]))
-        return Rows(Ragged.from_arrays(arrays, self._dtype), Ragged.from_lists(pieces, np.int32))
+        return _rows(data, (offsets[:-1] - offsets[0]).tolist(), self._dtype)

@@ -28,6 +28,10 @@ def encode(rows: Rows, config: ParquetConfig) -> memoryview:
     return memoryview(sink.getvalue())
 
 
+def decode(data: bytes) -> Rows:
+    return Rows.from_table(pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False))
+
+
 class ParquetReader:
     """Reads ranges of rows from one shard. Threads may share it."""
 

@@ -1,1 +1,1 @@
-"""The records behind a dataset (`records`) and their place in its folder (`store`)."""
+"""The records behind a dataset (`records`), their place in its folder (`layout`) and access to them."""

@@ -117,6 +117,10 @@ class Unit(Struct, frozen=True, omit_defaults=True):
     note: str | None = None
     bad_records: tuple[BadRecord, ...] = ()  # the first few
 
+    @property
+    def files(self) -> list[StoredFile]:
+        return [file for shard in self.shards for file in shard.files]
+
     def imbalance(self) -> str | None:
         """None if every record and token that went in was either written or counted as dropped."""
         counts = self.counts
@@ -151,6 +155,10 @@ class Version(Struct, frozen=True, dict=True):
     units: tuple[Unit, ...]  # in row order
     new_units: Natural  # those that the version before did not have
     ignored_files: dict[str, str]  # why each was passed over
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [self.tokenizer.file, *(file for unit in self.units for file in unit.files)]
 
     @cached_property
     def splits(self) -> dict[str, list[tuple[str, Shard]]]:

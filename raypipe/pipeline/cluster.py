@@ -60,6 +60,18 @@ def _quiet(name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _keeping_handler(stack: contextlib.ExitStack) -> Iterator[None]:
+    """Ray installs a SIGTERM handler that lets it clean up. It stays for now if the caller has none."""
+    handler = signal.getsignal(signal.SIGTERM)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if on_main_thread:
+        stack.callback(signal.signal, signal.SIGTERM, handler)
+    yield
+    if on_main_thread and callable(handler):
+        signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
 def connected(config: RayConfig) -> Iterator[None]:
     """Uses the caller's Ray if there is one. Otherwise joins a cluster, or starts one, until the end."""
     with contextlib.ExitStack() as stack:
@@ -70,10 +82,9 @@ def connected(config: RayConfig) -> Iterator[None]:
             warnings.simplefilter("ignore")
             stack.enter_context(_quiet("ray"))
             if not ray.is_initialized():
-                if threading.current_thread() is threading.main_thread():  # Ray installs its own handler
-                    stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
                 stack.callback(ray.shutdown)
-                _start(config)
+                with _keeping_handler(stack):
+                    _start(config)
         import ray.data
 
         stack.enter_context(_quiet("ray.data"))

@@ -1,54 +1,87 @@
 """Run units as Ray Data tasks."""
 
+import contextlib
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from raypipe.config import RayConfig
 from raypipe.display import plural
-from raypipe.errors import RaypipeError, describe
+from raypipe.errors import InputChangedError, RaypipeError, describe
 from raypipe.manifest.records import Unit
 from raypipe.pipeline.cluster import connected
+from raypipe.pipeline.crashes import MOST_CRASHES
+from raypipe.pipeline.metrics import Metrics
 from raypipe.pipeline.progress import Progress
+from raypipe.pipeline.runs import Run
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Job
-from raypipe.pipeline.worker import Failure, build_unit
+from raypipe.pipeline.worker import Failure, Report, build_unit
 
-_RETRIES = 3  # after a worker or node dies; Ray Data's own default is no limit
+# For workers that die before a unit can count it. Ray Data's own default is no limit.
+_RETRIES = 2 * MOST_CRASHES
 _LEAST_TASKS_QUEUED = 64  # more than a small cluster can run, so that an autoscaler sees demand
 
 
-def execute(job: Job, tasks: Sequence[Task], config: RayConfig, progress: Progress) -> dict[str, Unit]:
-    """The finished units by key. The first failure ends the run; what was committed stays."""
-    units = {}
+def execute(
+    job: Job, tasks: Sequence[Task], config: RayConfig, progress: Progress, run: Run
+) -> dict[str, Unit]:
+    """The finished units by key. What was committed stays, whatever is raised.
+
+    A failure ends the run at once. A changed input is raised only when the other units are done.
+    """
     progress.stage("Waiting for Ray")
     progress.say(f"Building {plural(len(tasks), 'unit')} on Ray")
-    with connected(config):
-        import ray
+    with contextlib.ExitStack() as stack:
+        with run.stages("ray"):
+            stack.enter_context(connected(config))
+            import ray
 
-        progress.start(len(tasks), sum(task.bytes for task in tasks))
-        cpus = int(ray.cluster_resources().get("CPU", 0))
+            cpus = int(ray.cluster_resources().get("CPU", 0))
+            reports = _reports(job, tasks, run, config.workers or max(2 * cpus, _LEAST_TASKS_QUEUED))
+        progress.start(len(tasks), sum(task.bytes for task in tasks), "units")
         if not ray.available_resources().get("CPU"):
             progress.say("The Ray cluster has no free CPU. Waiting for one.")
         try:
-            for outcome in _outcomes(job, tasks, config.workers or max(2 * cpus, _LEAST_TASKS_QUEUED)):
-                if isinstance(outcome, Failure):
-                    failure = RaypipeError(outcome.message)
-                    failure.__cause__ = Exception(f"On the worker:\n{outcome.details}")
-                    raise failure
-                units[outcome.key] = outcome
-                progress.advance(outcome)
+            with run.stages("units"), contextlib.closing(reports):
+                units = _collect(reports, Metrics(str(job.store.root)), progress, run)
         except ray.exceptions.RayError as error:
-            waiting = next(task for task in tasks if task.key not in units)
+            waiting = next((task for task in tasks if task.key not in run.built), tasks[0])
             raise RaypipeError(
                 f"Ray could not run a unit: {describe(getattr(error, 'cause', None) or error)} "
-                f"The first unfinished input is {waiting.parts[0].file}. Finished work is kept."
+                f"The first unfinished input is {waiting.place}. Finished work is kept."
             ) from error
         progress.finish()
+        with run.stages("ray"):
+            stack.close()
     return units
 
 
-def _outcomes(job: Job, tasks: Sequence[Task], at_once: int) -> Iterator[Unit | Failure]:
+def _collect(
+    reports: Generator[Report, None, None], metrics: Metrics, progress: Progress, run: Run
+) -> dict[str, Unit]:
+    units, changed = {}, None
+    for report in reports:
+        metrics.count(report)
+        run.unit_stages.add(report.seconds)
+        run.worker_crashes += report.crashes
+        run.worker_retries += report.retries
+        if not isinstance(outcome := report.outcome, Failure):
+            units[outcome.key] = outcome
+            run.built.add(outcome.key)
+            run.nodes[report.node] += 1
+            tokens = sum(shard.tokens for shard in outcome.shards)
+            progress.advance(sum(part.bytes for part in outcome.parts), tokens)
+        elif outcome.input_changed:
+            changed = InputChangedError(outcome.message)
+        else:
+            raise RaypipeError(outcome.message) from Exception(f"On the worker:\n{outcome.details}")
+    if changed:
+        raise changed
+    return units
+
+
+def _reports(job: Job, tasks: Sequence[Task], run: Run, at_once: int) -> Generator[Report, None, None]:
     import ray.data
 
     # A block for each unit, or Ray Data would put several in one task.
@@ -62,10 +95,10 @@ def _outcomes(job: Job, tasks: Sequence[Task], at_once: int) -> Iterator[Unit | 
     context.max_errored_blocks = 0
     results = units.map(
         build_unit,
-        fn_args=(job,),
+        fn_args=(job, run.id),
         num_cpus=1,
         compute=ray.data.TaskPoolStrategy(size=at_once),
         max_retries=_RETRIES,
     )
     for batch in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
-        yield from map(pickle.loads, batch["outcome"].to_pylist())
+        yield from map(pickle.loads, batch["report"].to_pylist())

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from raypipe.config import Config, SourceConfig
 from raypipe.errors import ConfigError, RaypipeError, describe, redact
-from raypipe.manifest.store import STATE
+from raypipe.manifest.layout import STATE
 from raypipe.pipeline.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.readers.registry import format_and_codec
 from raypipe.storage import Location, files_below

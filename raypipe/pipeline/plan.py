@@ -1,127 +1,176 @@
-"""Decide which units the next version holds, and which of them are already built."""
+"""Decide which units the next version holds, which of them are already built, and why the rest are not."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from raypipe.config import Config
-from raypipe.errors import ConfigError, RaypipeError
+from raypipe.errors import RaypipeError
+from raypipe.manifest import layout
+from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import Recipe, Unit, Version
-from raypipe.manifest.store import STATE, Store
+from raypipe.manifest.store import Store
 from raypipe.pipeline.inputs import InputFile, Listing
-from raypipe.pipeline.recipe import changes
 from raypipe.pipeline.tasks import Task, cut, make_task
 from raypipe.prefetch import prefetched
-from raypipe.storage import files_below
 
-_HARMLESS = (".DS_Store", ".gitkeep", "lost+found")
-
-Files = Mapping[tuple[str, str], InputFile]  # by source and name
+FileKey = tuple[str, str]  # source and name
 
 
 @dataclass(frozen=True)
 class Plan:
     previous: Version | None
+    inventory: Inventory
     steps: list[Unit | Task]  # in row order
+    reasons: dict[FileKey, str]  # why a file is built, unless it is new
+    deleted: list[str]  # inputs of the previous version that are gone
+    ignored_files: dict[str, str]
 
     @property
     def tasks(self) -> list[Task]:
         return [step for step in self.steps if isinstance(step, Task)]
 
 
-def check_output(store: Store, recipe: Recipe, rebuild: bool) -> Version | None:
-    """The newest version, once it is clear that this job may write to the output."""
-    if (info := store.root.info()) and info["type"] != "directory":
-        raise ConfigError(f"The output {store.root} is a file. Name a folder.")
-    names = [name for name in store.root.children() if name not in _HARMLESS]
-    if names and STATE not in names:
-        raise ConfigError(
-            f"The output {store.root} holds files that raypipe did not write, such as {names[0]}. "
-            "Choose a new or empty folder."
-        )
-    previous = store.newest()
-    if previous and not rebuild and (changed := changes(previous.recipe, recipe)):
-        raise ConfigError(
-            f"{store.root} was built with other settings: {'; '.join(changed)}. "
-            "Choose another output, or pass --rebuild to publish a new version with these."
-        )
-    return previous
+class Planner:
+    """Makes one plan.
 
+    `previous` must have been read before the inputs were listed. Otherwise a file that an overlapping
+    run has just published would look deleted.
+    """
 
-def make_plan(
-    store: Store, config: Config, recipe: Recipe, listings: Mapping[str, Listing], rebuild: bool
-) -> Plan:
-    previous = check_output(store, recipe, rebuild)
-    files = {(source, file.name): file for source, listing in listings.items() for file in listing.files}
-    steps: list[Unit | Task] = [] if rebuild or not previous else list(_still_valid(previous, files, config))
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        recipe: Recipe,
+        previous: Version | None,
+        listings: Mapping[str, Listing],
+    ) -> None:
+        self._store, self._config, self._recipe, self._previous = store, config, recipe, previous
+        self._files = {(source, file.name): file for source, each in listings.items() for file in each.files}
+        self._ignored = {file: why for each in listings.values() for file, why in each.ignored.items()}
+        self._inventory = Inventory.of(store.root)
+        self._reasons: dict[FileKey, str] = {}
 
-    covered = {(step.source, part.file) for step in steps for part in step.parts}
-    new: dict[str, list[InputFile]] = defaultdict(list)
-    for (source, name), file in files.items():
-        if (source, name) not in covered:
-            new[source].append(file)
-    for source in sorted(new):
-        units = cut(new[source], config.sources[source].reading, config.unit_bytes)
-        steps += (make_task(recipe, source, pieces) for pieces in units)
-
-    committed, sizes = store.committed_keys(), stored_sizes(store)
-
-    def settle(step: Unit | Task) -> Unit | Task:
-        unit = (
-            step if isinstance(step, Unit) else store.committed(step.key) if step.key in committed else None
-        )
-        if (
-            unit
-            and not missing_file(unit, sizes)
-            and not (unit.bad_records and config.on_bad_record == "fail")
-        ):
-            return unit
-        if isinstance(step, Task):
-            return step
-        if any((step.source, part.file) not in files for part in step.parts):
-            if lost := missing_file(step, sizes):
-                raise RaypipeError(
-                    f"{store.root / lost} is missing, and its input is gone too. Pass --rebuild."
-                )
-            return step
-        return make_task(recipe, step.source, [(part, files[step.source, part.file]) for part in step.parts])
-
-    return Plan(previous, list(prefetched(settle, steps, threads=16, depth=64)))
-
-
-def _still_valid(previous: Version, files: Files, config: Config) -> Iterator[Unit]:
-    """The published units whose inputs are as they were. The other files of the rest are built again."""
-    for unit in previous.units:
-        gone = [part.file for part in unit.parts if (unit.source, part.file) not in files]
-        changed = [
-            part.file
-            for part in unit.parts
-            if (file := files.get((unit.source, part.file))) and file.stamp != part.stamp
+    def plan(self, rebuild: bool) -> Plan:
+        known = _keys(self._previous.units) if self._previous else {}
+        if rebuild:
+            self._reasons = dict.fromkeys(known, "--rebuild")
+        kept = list(self._still_valid(self._previous)) if self._previous and not rebuild else []
+        covered = _keys(kept)
+        steps: list[Unit | Task] = [
+            *kept,
+            *self._tasks_for([key for key in self._files if key not in covered]),
         ]
-        if gone and config.on_deleted_input == "fail":
+        return Plan(
+            self._previous,
+            self._inventory,
+            list(prefetched(self._settle, steps, threads=16, depth=64)),
+            self._reasons,
+            [name for source, name in known if (source, name) not in self._files],
+            self._ignored,
+        )
+
+    def _still_valid(self, previous: Version) -> Iterator[Unit]:
+        """The published units whose inputs are as they were. The other files of the rest are built again."""
+        policy = self._config.on_deleted_input
+        for unit in previous.units:
+            gone, changed = self._gone_and_changed(unit)
+            if gone and policy == "fail":
+                raise RaypipeError(
+                    f"{gone[0]} is in version {previous.number} but no longer in the source {unit.source}. "
+                    "Set on_deleted_input to keep or drop its rows."
+                )
+            if gone and changed and policy == "keep":
+                raise RaypipeError(
+                    f"{changed[0]} has changed, and it shares rows with {gone[0]}, which is gone and so "
+                    "cannot be kept. Restore that file, or set on_deleted_input to drop."
+                )
+            if not changed and (not gone or policy == "keep"):
+                yield unit
+            else:
+                self._explain(unit, f"shared a unit with a {'changed' if changed else 'deleted'} file")
+                self._reasons.update(((unit.source, name), "changed") for name in changed)
+
+    def _gone_and_changed(self, unit: Unit) -> tuple[list[str], list[str]]:
+        now = [(part, self._files.get((unit.source, part.file))) for part in unit.parts]
+        return (
+            [part.file for part, file in now if not file],
+            [part.file for part, file in now if file and file.stamp != part.stamp],
+        )
+
+    def _explain(self, unit: Unit, reason: str) -> None:
+        self._reasons.update(dict.fromkeys(_keys([unit]), reason))
+
+    def _tasks_for(self, wanted: Sequence[FileKey]) -> list[Task]:
+        """As an unbroken run would cut these files, unless that would waste finished work."""
+        tasks = self._cut(wanted)
+        finished = list(self._finished_bundles(set(wanted))) if tasks else []
+        if {task.key for task in finished} <= {task.key for task in tasks}:
+            return tasks
+        # Files came or went since a run was interrupted, and that shifts every later bundle.
+        covered, order = _keys(finished), {key: index for index, key in enumerate(wanted)}
+        tasks = finished + self._cut([key for key in wanted if key not in covered])
+        return sorted(tasks, key=lambda task: order[task.source, task.parts[0].file])
+
+    def _cut(self, wanted: Sequence[FileKey]) -> list[Task]:
+        by_source: dict[str, list[InputFile]] = defaultdict(list)
+        for key in wanted:
+            by_source[key[0]].append(self._files[key])
+        return [
+            make_task(self._recipe, source, pieces)
+            for source, files in sorted(by_source.items())
+            for pieces in cut(files, self._config.sources[source].reading, self._config.unit_bytes)
+        ]
+
+    def _finished_bundles(self, wanted: set[FileKey]) -> Iterator[Task]:
+        """Unpublished units of whole files that still hold, without any file twice."""
+        recent = map(layout.UNIT.fullmatch, sorted(self._inventory.since_newest_version()))
+        published = {unit.key for unit in self._previous.units} if self._previous else set()
+        keys = [match[1] for match in recent if match and match[1] not in published]
+        for unit in filter(None, prefetched(self._store.committed, keys, threads=16, depth=64)):
+            files = _keys([unit]).keys()
+            if unit.parts[0].stop is not None or not files <= wanted or self._gone_and_changed(unit)[1]:
+                continue
+            if (task := self._task_for(unit)).key == unit.key:  # and so the recipe is the same
+                wanted -= files
+                yield task
+
+    def _task_for(self, unit: Unit) -> Task:
+        pieces = [(part, self._files[unit.source, part.file]) for part in unit.parts]
+        return make_task(self._recipe, unit.source, pieces)
+
+    def _settle(self, step: Unit | Task) -> Unit | Task:
+        """The finished unit for a step if there is a sound one, else the task that makes it."""
+        if isinstance(step, Unit):
+            if self._gone_and_changed(step)[0]:
+                return self._without_input(step)
+            if not (flaw := self._flaw(step)):
+                return step
+            self._explain(step, flaw)
+            step = self._task_for(step)
+        unit = self._store.committed(step.key) if layout.unit(step.key) in self._inventory.files else None
+        return unit if unit and not self._flaw(unit) else step
+
+    def _without_input(self, unit: Unit) -> Unit:
+        if fault := self._inventory.fault(unit.files):
+            path, state = fault
             raise RaypipeError(
-                f"{gone[0]} is in version {previous.number} but no longer in the source {unit.source}. "
-                "Set on_deleted_input to keep or drop its rows."
+                f"{self._store.root / path} is {state}, and its input is gone too. "
+                "Restore either, or set on_deleted_input to drop."
             )
-        if gone and changed and config.on_deleted_input == "keep":
-            raise RaypipeError(
-                f"{changed[0]} has changed, and it shares rows with {gone[0]}, which is gone and so cannot "
-                "be kept. Restore that file, or set on_deleted_input to drop."
-            )
-        if not changed and (not gone or config.on_deleted_input == "keep"):
-            yield unit
+        return unit
+
+    def _flaw(self, unit: Unit) -> str | None:
+        if fault := self._inventory.fault(unit.files):
+            return f"a shard is {fault[1]}"
+        if unit.imbalance():
+            return "its record is damaged"
+        if unit.bad_records and self._config.on_bad_record == "fail":
+            return "bad records were skipped"
+        return None
 
 
-def stored_sizes(store: Store) -> dict[str, int]:
-    """The size of every shard and lengths file in the output, by path from its root."""
-    return {
-        path.removeprefix(f"{store.root.path}/"): info["size"]
-        for folder in ("parquet", "mds", f"{STATE}/lengths")
-        for path, info in files_below(store.root / folder).items()
-    }
-
-
-def missing_file(unit: Unit, sizes: Mapping[str, int]) -> str | None:
-    """One of the unit's files that is absent or has the wrong size."""
-    files = (file for shard in unit.shards for file in shard.files)
-    return next((file.path for file in files if sizes.get(file.path) != file.bytes), None)
+def _keys(steps: Sequence[Unit | Task]) -> dict[FileKey, None]:
+    """The files of some units, as an ordered set."""
+    return {(step.source, part.file): None for step in steps for part in step.parts}

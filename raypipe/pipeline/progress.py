@@ -1,14 +1,14 @@
-"""Progress on standard error: a bar on a terminal, plain lines anywhere else. It is never silent for long."""
+"""Progress: a bar where one can be drawn, else plain lines. It is never silent for long."""
 
 import sys
 import threading
 import time
-from typing import Any, Self
+from typing import Self
 
 from tqdm import tqdm
 
 from raypipe.display import printable, size
-from raypipe.manifest.records import Unit
+from raypipe.pipeline.bars import Bar, bar_kind
 
 _LINE_SECONDS = 10.0
 _BAR_SECONDS = 0.5
@@ -17,11 +17,11 @@ _BAR_SECONDS = 0.5
 class Progress:
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
-        self._on_terminal = enabled and sys.stderr.isatty()
-        self._bar: Any = None
-        self._stage = ""
+        self._bar_kind = bar_kind() if enabled else None
+        self._bar: Bar | None = None
+        self._stage = self._noun = ""
         self._since = self._last_line = time.monotonic()
-        self._total_units = self._total_bytes = self._units = self._bytes = self._tokens = 0
+        self._total_count = self._total_bytes = self._count = self._bytes = self._tokens = 0
         self._closed = threading.Event()
         self._lock = threading.RLock()
 
@@ -42,30 +42,28 @@ class Progress:
     def stage(self, name: str) -> None:
         """Begin a step of unknown length. It is mentioned only if it lasts."""
         with self._lock:
-            self._stage, self._since, self._total_units = name, time.monotonic(), 0
+            self._close_bar()
+            self._stage, self._since, self._total_count = name, time.monotonic(), 0
 
-    def start(self, units: int, input_bytes: int) -> None:
+    def start(self, count: int, total_bytes: int, noun: str) -> None:
         with self._lock:
-            self._total_units, self._total_bytes, self._since = units, input_bytes, time.monotonic()
-            self._units = self._bytes = self._tokens = 0
-            if self._on_terminal:
-                self._bar = tqdm(
-                    total=max(1, input_bytes),
-                    bar_format="{percentage:3.0f}% |{bar}| {desc}",
-                    dynamic_ncols=True,
-                )
+            self._total_count, self._total_bytes, self._noun = count, total_bytes, noun
+            self._count = self._bytes = self._tokens = 0
+            self._since = time.monotonic()
+            self._bar = self._bar_kind() if self._bar_kind else None
             self._show()
 
-    def advance(self, unit: Unit) -> None:
+    def advance(self, size: int, tokens: int = 0) -> None:
         with self._lock:
-            self._units += 1
-            self._bytes += sum(part.bytes for part in unit.parts)
-            self._tokens += sum(shard.tokens for shard in unit.shards)
+            self._count, self._bytes, self._tokens = (
+                self._count + 1,
+                self._bytes + size,
+                self._tokens + tokens,
+            )
 
     def finish(self) -> None:
         with self._lock:
             self._show()
-            self._close_bar()
             self.stage("Finishing")
 
     def _close_bar(self) -> None:
@@ -82,18 +80,18 @@ class Progress:
 
     def _show(self) -> None:
         elapsed = time.monotonic() - self._since
-        if not self._total_units:
+        if not self._total_count:
             self.say(f"{self._stage} ({tqdm.format_interval(elapsed)})")
             return
         rate = self._bytes / max(elapsed, 1e-9)
         left = tqdm.format_interval((self._total_bytes - self._bytes) / rate) if rate else "?"
         tokens = tqdm.format_sizeof(self._tokens) if self._tokens >= 1000 else self._tokens
-        figures = f"{rate / 1e6:.1f} MB/s, {tokens} tokens, {left} left"
+        counted = "" if self._noun == "files" else f" {tokens} tokens,"
+        figures = (
+            f"{size(self._bytes)} of {size(self._total_bytes)}, {rate / 1e6:.1f} MB/s,{counted} {left} left"
+        )
+        share = self._bytes / max(1, self._total_bytes)
         if self._bar is not None:
-            self._bar.n = self._bytes
-            self._bar.set_description_str(f"{size(self._bytes)} of {size(self._total_bytes)}, {figures}")
-        elif not self._on_terminal:
-            done = (
-                f"{self._units}/{self._total_units} units, {size(self._bytes)} of {size(self._total_bytes)}"
-            )
-            self.say(f"{self._bytes / max(1, self._total_bytes):4.0%} {done}, {figures}")
+            self._bar.show(share, figures)
+        else:
+            self.say(f"{share:4.0%} {self._count}/{self._total_count} {self._noun}, {figures}")

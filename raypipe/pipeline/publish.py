@@ -1,64 +1,78 @@
 """Check the finished units and make them the newest version."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from raypipe.errors import RaypipeError
-from raypipe.manifest.records import FORMAT, Counts, Recipe, StoredTokenizer, Unit, Version
-from raypipe.manifest.store import STATE, Store
-from raypipe.pipeline.plan import missing_file, stored_sizes
-from raypipe.pipeline.unit import check_books
-from raypipe.pipeline.views import write_views
-from raypipe.tokenize.spec import TokenizerSpec
+from raypipe.manifest import layout
+from raypipe.manifest.inventory import Inventory
+from raypipe.manifest.locks import locked
+from raypipe.manifest.records import FORMAT, Counts, StoredTokenizer, Unit, Version
+from raypipe.manifest.store import named
+from raypipe.pipeline.plan import Plan
+from raypipe.pipeline.unit import Job, check_books
 
 
-def store_tokenizer(store: Store, tokenizer: TokenizerSpec) -> StoredTokenizer:
-    extension = ".json" if tokenizer.rules.kind == "json" else ".model"
-    file = store.put(f"{STATE}/tokenizers/", extension, tokenizer.data)
-    return StoredTokenizer(tokenizer.name, file, tokenizer.special_ids)
+class OvertakenError(Exception):
+    """Another run has published since the plan was made."""
+
+
+class LostFileError(RaypipeError):
+    """A finished unit's file is not there. If `gc` took it, planning again cures it."""
 
 
 def publish(
-    store: Store,
-    previous: Version | None,
-    recipe: Recipe,
-    tokenizer: TokenizerSpec,
-    units: Sequence[Unit],
-    ignored_files: dict[str, str],
-) -> Version | None:
-    """The version that holds these units, which may be `previous`. None if another run published first."""
-    _check(store, units)
+    job: Job, plan: Plan, units: Sequence[Unit], say: Callable[[str], None]
+) -> tuple[Version, Inventory]:
+    """The version that holds these units, which may be the previous one, and what its folder holds."""
+    _check_counts(units)
+    store, version = job.store, _version(job, plan, units)
+    if version is plan.previous and not plan.tasks and not plan.inventory.fault([version.tokenizer.file]):
+        return version, plan.inventory
+    with locked(store.root, "publish", say) as lock:
+        inventory = Inventory.of(store.root)
+        # Creating the record is not test enough: gc may have freed the number again.
+        if max(inventory.versions, default=0) != (plan.previous.number if plan.previous else 0):
+            raise OvertakenError
+        if fault := inventory.fault(file for unit in units for file in unit.files):
+            raise LostFileError(
+                f"A worker wrote {store.root / fault[0]}, but the driver does not find it whole. "
+                "The output must be on storage that all nodes share."
+            )
+        if inventory.fault([version.tokenizer.file]):
+            (store.root / version.tokenizer.file.path).write(job.tokenizer.data)
+            if (mark := layout.damage(version.tokenizer.file.path)) in inventory.files:
+                (store.root / mark).remove()
+        lock.check()
+        if version is not plan.previous and not store.publish(version):
+            raise OvertakenError
+    return version, inventory
+
+
+def _version(job: Job, plan: Plan, units: Sequence[Unit]) -> Version:
+    previous, tokenizer = plan.previous, job.tokenizer
     if previous and _content(previous.units) == _content(units):
-        version = previous
-    else:
-        known = {unit.key for unit in previous.units} if previous else set()
-        version = Version(
-            format=FORMAT,
-            number=previous.number + 1 if previous else 1,
-            recipe=recipe,
-            tokenizer=store_tokenizer(store, tokenizer),
-            units=tuple(units),
-            new_units=sum(unit.key not in known for unit in units),
-            ignored_files=ignored_files,
-        )
-        if not store.publish(version):
-            return None
-    write_views(store, version)
-    return version
+        return previous
+    known = {unit.key for unit in previous.units} if previous else set()
+    extension = ".json" if tokenizer.rules.kind == "json" else ".model"
+    file = named(f"{layout.STATE}/tokenizers/", extension, tokenizer.data)
+    return Version(
+        format=FORMAT,
+        number=previous.number + 1 if previous else 1,
+        recipe=job.recipe,
+        tokenizer=StoredTokenizer(tokenizer.name, file, tokenizer.special_ids),
+        units=tuple(units),
+        new_units=sum(unit.key not in known for unit in units),
+        ignored_files=plan.ignored_files,
+    )
 
 
 def _content(units: Sequence[Unit]) -> list[object]:
-    return [(unit.key, unit.shards) for unit in units]
+    return [(unit.key, unit.shards, unit.imbalance()) for unit in units]
 
 
-def _check(store: Store, units: Sequence[Unit]) -> None:
-    sizes = stored_sizes(store)
+def _check_counts(units: Sequence[Unit]) -> None:
     for unit in units:
         check_books(unit)
-        if lost := missing_file(unit, sizes):
-            raise RaypipeError(
-                f"A worker wrote {store.root / lost}, but the driver does not find it whole. "
-                "The output must be on storage that all nodes share."
-            )
     if not any(unit.shards for unit in units):
         counts = Counts.total(unit.counts for unit in units)
         first_bad = next(

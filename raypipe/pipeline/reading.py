@@ -1,6 +1,6 @@
 """Read all the parts of a unit as chunks of text, and say exactly where anything wrong was."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.config import ReadConfig
-from raypipe.errors import RaypipeError, describe
+from raypipe.errors import InputChangedError, RaypipeError, describe
 from raypipe.manifest.records import BadRecord, Counts
 from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, UnreadableError
 from raypipe.pipeline.readers.lines import lines_before
@@ -34,7 +34,7 @@ class UnitReader:
     def __init__(self, task: Task, config: ReadConfig, skip_bad: bool, counts: Counts) -> None:
         self._task, self._skip_bad, self._counts = task, skip_bad, counts
         self.bad_records: list[BadRecord] = []
-        self._requests = [
+        self.requests = [
             Request(
                 *(
                     file.location,
@@ -53,20 +53,22 @@ class UnitReader:
 
     @property
     def extents(self) -> tuple[int, ...]:
-        return tuple(request.extent for request in self._requests)
+        return tuple(request.extent for request in self.requests)
 
     def place(self, part: int, number: int) -> str:
         """Such as "a.jsonl, line 812"."""
-        request, name = self._requests[part], self._task.parts[part].file
+        request, name = self.requests[part], self._task.parts[part].file
         if request.format in COLUMNAR:
             return f"{name}, row {request.start + number}"
         return f"{name}, line {lines_before(request) + number}"
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, on_file: Callable[[str], None] | None = None) -> Iterator[Chunk]:
         """Small files are joined and large batches cut, so that the work per chunk is even."""
         held: list[Chunk] = []
         size = 0
-        for part in range(len(self._requests)):
+        for part in range(len(self.requests)):
+            if on_file:
+                on_file(self._task.parts[part].file)
             for batch in self._batches(part):
                 for chunk in self._documents(part, batch):
                     held.append(chunk)
@@ -91,7 +93,7 @@ class UnitReader:
                 yield Chunk(texts[start:stop], origins[start:stop])
 
     def _batches(self, part: int) -> Iterator[Batch]:
-        request, name = self._requests[part], self._task.parts[part].file
+        request, name = self.requests[part], self._task.parts[part].file
         if not request.size and request.format in COLUMNAR:
             return
         try:
@@ -114,7 +116,7 @@ class UnitReader:
         """A file that has the planned stamp after it was read had that content all along."""
         file = self._task.files[part]
         if not file.staged_from and stamp(file.location.info() or {"size": None}) != file.stamp:
-            raise RaypipeError(f"{file.name} was changed or deleted during the build. Run it again.")
+            raise InputChangedError(f"{file.name} was changed or deleted during the build.")
 
     def _reject(self, part: int, number: int, cause: str) -> None:
         if not self._skip_bad:

@@ -8,6 +8,7 @@ from itertools import pairwise
 import msgspec
 
 from raypipe.config import ReadConfig
+from raypipe.display import plural
 from raypipe.errors import RaypipeError, describe
 from raypipe.hashing import fingerprint
 from raypipe.manifest.records import Part, Recipe
@@ -35,6 +36,12 @@ class Task:
     @property
     def bytes(self) -> int:
         return sum(part.bytes for part in self.parts)
+
+    @property
+    def place(self) -> str:
+        """Such as "a.jsonl and 3 more files"."""
+        others = len(self.parts) - 1
+        return self.parts[0].file + (f" and {plural(others, 'more file')}" if others else "")
 
     @property
     def tag(self) -> str:

@@ -1,5 +1,6 @@
 """One unit from input to commit: read, tokenize, pack, write. It knows nothing of Ray."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from raypipe.pipeline.reading import Chunk, UnitReader
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.writing import ShardWriter, assign_splits
 from raypipe.rows import Ragged
+from raypipe.timing import Stopwatch
 from raypipe.tokenize.encoder import Encoder, add_special_tokens, cached_encoder
 from raypipe.tokenize.guard import MismatchError
 from raypipe.tokenize.spec import TokenizerSpec
@@ -30,16 +32,21 @@ class Job:
     skip_bad_records: bool
 
 
-def run_unit(job: Job, task: Task) -> Unit:
+def run_unit(
+    job: Job, task: Task, watch: Stopwatch | None = None, on_file: Callable[[str], None] | None = None
+) -> Unit:
     """Safe to run again at any point: it writes the same bytes under the same names."""
+    watch = watch or Stopwatch()
     try:
-        encoder = cached_encoder(job.tokenizer, job.fast)
-        unit = _Attempt(job, task, encoder).run(encoder.note)
+        with watch("load_tokenizer"):
+            encoder = cached_encoder(job.tokenizer, job.fast)
+        unit = Attempt(job, task, encoder, watch).run(encoder.note, on_file)
     except MismatchError:
         note = f"gigatoken differed on a sample of {task.parts[0].file}, so the reference redid that unit"
-        unit = _Attempt(job, task, cached_encoder(job.tokenizer, False)).run(note)
+        unit = Attempt(job, task, cached_encoder(job.tokenizer, False), watch).run(note, on_file)
     check_books(unit)
-    job.store.commit(unit)
+    with watch("write"):
+        job.store.commit(unit)
     return unit
 
 
@@ -51,43 +58,44 @@ def check_books(unit: Unit) -> None:
         )
 
 
-class _Attempt:
-    def __init__(self, job: Job, task: Task, encoder: Encoder) -> None:
-        self._job, self._task, self._encoder = job, task, encoder
+class Attempt:
+    def __init__(self, job: Job, task: Task, encoder: Encoder, watch: Stopwatch) -> None:
+        self._job, self._task, self._encoder, self._watch = job, task, encoder, watch
         self._packing = PackingConfig.checked(job.recipe.packing)
-        self._counts = Counts()
+        self.counts = Counts()
         reading = ReadConfig.checked(job.recipe.sources[task.source])
-        self._reader = UnitReader(task, reading, job.skip_bad_records, self._counts)
+        self.reader = UnitReader(task, reading, job.skip_bad_records, self.counts)
 
-    def run(self, note: str | None) -> Unit:
+    def run(self, note: str | None, on_file: Callable[[str], None] | None) -> Unit:
         task, recipe = self._task, self._job.recipe
-        writer = ShardWriter(self._job.store, recipe, task)
-        for chunk in self._reader.chunks():
-            documents, kept = self._tokenize(chunk)
-            documents, kept = self._limit_length(documents, kept, chunk)
-            writer.add(documents, assign_splits(chunk.texts, recipe.splits)[kept])
+        writer = ShardWriter(self._job.store, recipe, task, self._watch)
+        for chunk in self._watch.each("read", self.reader.chunks(on_file)):
+            with self._watch("tokenize"):
+                documents, kept = self.documents(chunk)
+                split_of = assign_splits(chunk.texts, recipe.splits)[kept]
+            writer.add(documents, split_of)
         return Unit(
             key=task.key,
             source=task.source,
             parts=task.parts,
-            extents=self._reader.extents,
-            counts=self._counts,
+            extents=self.reader.extents,
+            counts=self.counts,
             shards=writer.finish(),
             engine=self._encoder.engine,
             note=note,
-            bad_records=tuple(self._reader.bad_records),
+            bad_records=tuple(self.reader.bad_records),
         )
 
-    def _tokenize(self, chunk: Chunk) -> tuple[Ragged, NDArray[np.intp]]:
-        """The documents that have any token, and their places in the chunk."""
+    def documents(self, chunk: Chunk) -> tuple[Ragged, NDArray[np.intp]]:
+        """The documents to write, and their places in the chunk."""
         ids, on_reference = self._encoder.encode(chunk.texts)
         kept = np.flatnonzero(ids.lengths)
         documents, added = add_special_tokens(ids.without_empty(), self._job.recipe.tokenizer)
-        self._counts.reference_documents += on_reference
-        self._counts.empty_documents += len(ids) - len(kept)
-        self._counts.text_tokens += len(ids.values)
-        self._counts.special_tokens += added
-        return documents, kept
+        self.counts.reference_documents += on_reference
+        self.counts.empty_documents += len(ids) - len(kept)
+        self.counts.text_tokens += len(ids.values)
+        self.counts.special_tokens += added
+        return self._limit_length(documents, kept, chunk)
 
     def _limit_length(
         self, documents: Ragged, kept: NDArray[np.intp], chunk: Chunk
@@ -98,14 +106,14 @@ class _Attempt:
         if overflow == "error":
             first = int(long.argmax())
             raise RaypipeError(
-                f"{self._reader.place(*chunk.origins[kept[first]].tolist())}: the document has "
+                f"{self.reader.place(*chunk.origins[kept[first]].tolist())}: the document has "
                 f"{lengths[first]:,} tokens, and a row holds {seq_len:,}. "
                 "Raise packing.seq_len, or set packing.overflow to split, truncate or drop."
             )
         if overflow == "truncate":
-            self._counts.truncated_documents += int(long.sum())
-            self._counts.truncated_tokens += int((lengths[long] - seq_len).sum())
+            self.counts.truncated_documents += int(long.sum())
+            self.counts.truncated_tokens += int((lengths[long] - seq_len).sum())
             return truncate(documents, seq_len, len(self._job.recipe.tokenizer.suffix)), kept
-        self._counts.overflow_documents += int(long.sum())
-        self._counts.overflow_tokens += int(lengths[long].sum())
+        self.counts.overflow_documents += int(long.sum())
+        self.counts.overflow_tokens += int(lengths[long].sum())
         return documents.take(np.flatnonzero(~long)), kept[~long]

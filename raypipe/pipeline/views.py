@@ -1,17 +1,21 @@
 """The files by which other tools find the newest version: MDS indexes and the dataset card."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import yaml
 
 from raypipe.display import table_rows
+from raypipe.errors import StorageError
 from raypipe.formats import mds
 from raypipe.hashing import fingerprint
-from raypipe.manifest.records import Version
+from raypipe.manifest import layout
+from raypipe.manifest.inventory import Inventory
+from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
 from raypipe.stats import version_stats
-from raypipe.storage import files_below
+from raypipe.storage import Location
 
 _CARD = """\
 ---
@@ -40,23 +44,71 @@ _EXAMPLES = {
     "parquet": "datasets.load_dataset(PATH, split={split!r})",
     "mds": 'streaming.StreamingDataset(remote=PATH + "/mds", split={split!r}, batch_size=8)',
 }
+_SIGNATURE = b"Written by raypipe"
+_STAND_IN = b"configs: [{config_name: default, data_files: raypipe-has-published-no-version-yet}]\n"
+_LISTED = re.compile(rb"- (parquet/\S+)")
+_BASENAME = re.compile(rb'"basename": "([ -!#-~]*)"')
 
 
-def write_views(store: Store, version: Version) -> None:
+def write_stand_in(store: Store, recipe: Recipe) -> None:
+    """Without a card, `datasets` would load whatever shards a first build has written so far."""
+    if "parquet" in recipe.formats:
+        (store.root / layout.CARD_STAND_IN).create(_STAND_IN)
+        if store.version_numbers():  # an overlapping run has published meanwhile
+            _withdraw(store, layout.CARD_STAND_IN)
+
+
+def _withdraw(store: Store, path: str) -> None:
+    try:
+        (store.root / path).remove()
+    except StorageError:  # a build needs no right to delete, and an empty view serves no rows
+        (store.root / path).write(b"")
+
+
+def is_our_card(file: Location) -> bool:
+    return _SIGNATURE in (file.read_if_present() or b"")
+
+
+def write_views(store: Store, version: Version, inventory: Inventory) -> None:
     """Brings the views up to the newest version. Those that are right already are left untouched."""
+    written: set[str] = set()
     while True:
-        views = {**dict(_indexes(version)), "README.md": _card(version)}
-        for path, content in views.items():
-            if (store.root / path).read_if_present() != content:
-                (store.root / path).write(content)
-        # The index of a split or source that is gone would go on serving its old rows.
-        for path in files_below(store.root / "mds"):
-            if path.endswith("/index.json") and path.removeprefix(f"{store.root.path}/") not in views:
-                store.root.at(path).remove()
-        # A run that overlapped with this one may have published, and had its views overwritten just now.
         if store.version_numbers()[-1] == version.number:
-            return
-        version = store.version(None)
+            views = {**dict(_indexes(version)), layout.CARD: _card(version)}
+            for path, content in views.items():
+                if (store.root / path).read_if_present() != content:
+                    (store.root / path).write(content)
+            for path in _obsolete(store, views.keys(), written | inventory.files.keys()):
+                _withdraw(store, path)
+            written |= views.keys()
+            # A run that overlapped with this one may have published, and had its views overwritten just now.
+            if store.version_numbers()[-1] == version.number:
+                return
+        version, inventory = store.version(None), Inventory.of(store.root)
+
+
+def wrong_views(store: Store, version: Version, inventory: Inventory) -> Iterator[str]:
+    """The views that would give a reader other rows than this version's. Wording may differ."""
+    indexes = dict(_indexes(version))
+    for path, content in indexes.items():
+        if (store.root / path).read_if_present() != content:
+            yield path
+    card = (store.root / layout.CARD).read_if_present() or b""
+    if _LISTED.findall(card) != _LISTED.findall(_card(version)):
+        yield layout.CARD
+    yield from _obsolete(store, indexes.keys(), inventory.files)
+
+
+def _obsolete(store: Store, wanted: Collection[str], present: Iterable[str]) -> Iterator[str]:
+    """The stand-in, and the index of a split or source that is gone. Other people's files are neither."""
+    if (store.root / layout.CARD_STAND_IN).read_if_present() == _STAND_IN:
+        yield layout.CARD_STAND_IN
+    for path in present:
+        folder, _, name = path.rpartition("/")
+        if name == "index.json" and path not in wanted:
+            names = _BASENAME.findall((store.root / path).read_if_present() or b"")
+            if names and all(layout.SHARD.fullmatch(f"{folder}/{name.decode()}") for name in names):
+                yield path
 
 
 def _indexes(version: Version) -> Iterator[tuple[str, bytes]]:

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from raypipe.config import PackingConfig, ParquetConfig
 from raypipe.formats import lengths, mds, parquet
+from raypipe.manifest.layout import STATE
 from raypipe.manifest.records import MdsFile, Recipe, Shard
-from raypipe.manifest.store import STATE, Store
+from raypipe.manifest.store import Store
 from raypipe.packing import pack
 from raypipe.pipeline.tasks import Task
-from raypipe.rows import Ragged
+from raypipe.rows import Ragged, Rows
+from raypipe.timing import Stopwatch
 
 # Bounds a worker's memory, and keeps a shard near the 64 MiB that MDS readers expect.
 SHARD_TOKENS = 32_000_000
@@ -30,8 +32,8 @@ def assign_splits(texts: pa.LargeStringArray, shares: Mapping[str, float]) -> ND
 
 
 class ShardWriter:
-    def __init__(self, store: Store, recipe: Recipe, task: Task) -> None:
-        self._store, self._recipe = store, recipe
+    def __init__(self, store: Store, recipe: Recipe, task: Task, watch: Stopwatch) -> None:
+        self._store, self._recipe, self._watch = store, recipe, watch
         self._source, self._tag = task.source, task.tag
         self._packing = PackingConfig.checked(recipe.packing)
         self._held: dict[str, list[Ragged]] = {split: [] for split in recipe.splits}
@@ -53,12 +55,16 @@ class ShardWriter:
         return tuple(self._shards)
 
     def _write(self, split: str) -> None:
+        with self._watch("pack"):
+            documents = Ragged.concat(self._held[split])
+            self._held[split].clear()
+            packed = pack(documents, self._packing, self._recipe.seed)
+            del documents
+        with self._watch("write"):
+            self._shards.append(self._store_rows(split, packed.rows, packed.documents))
+
+    def _store_rows(self, split: str, rows: Rows, documents: int) -> Shard:
         store, recipe = self._store, self._recipe
-        documents = Ragged.concat(self._held[split])
-        self._held[split].clear()
-        packed = pack(documents, self._packing, recipe.seed)
-        del documents
-        rows = packed.rows
         stem = f"{split}/{self._source}/{self._tag}-{len(self._shards):03}-"
         parquet_file = mds_file = None
         if "parquet" in recipe.formats:
@@ -70,6 +76,4 @@ class ShardWriter:
             mds_file = MdsFile(file.path, file.bytes, file.digest, details)
         lengths_file = store.put(f"{STATE}/lengths/", ".u32", lengths.encode(rows))
         tokens = int(rows.seq_lengths.values.sum(dtype=np.int64))
-        self._shards.append(
-            Shard(split, len(rows), tokens, packed.documents, lengths_file, parquet_file, mds_file)
-        )
+        return Shard(split, len(rows), tokens, documents, lengths_file, parquet_file, mds_file)

@@ -113,7 +113,9 @@ class Location:
     def _explained(self, verb: str, error: Exception) -> StorageError:
         reason = scrub(getattr(error, "strerror", None) or describe(error))
         if not self.is_local and faults.is_transient(error):
-            reason = f"{describe(error.__cause__ or error).rstrip('.')}. It was tried {faults.ATTEMPTS} times."
+            reason = (
+                f"{describe(error.__cause__ or error).rstrip('.')}. It was tried {faults.ATTEMPTS} times."
+            )
         elif not self.is_local and faults.is_denied(error):
             reason = (
                 f"{describe(error.__cause__ or error).rstrip('.')}. "

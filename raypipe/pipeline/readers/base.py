@@ -59,6 +59,10 @@ class Request:
     config: ReadConfig
     reject: Callable[[int, str], None]  # takes a bad record's number and cause, and may raise
     extent: int = field(default=0, init=False)  # set by the reader: the lines or rows passed so far
+    # For estimates, which must know how much of the file those took up.
+    line_bytes: int = field(default=0, init=False)
+    stream: BinaryIO | None = field(default=None, init=False)
+    inflate_ahead: int = field(default=1 << 20, init=False)
 
     def setting(self, key: str) -> str:
         return f"sources.{self.source}.{key}"
@@ -73,8 +77,10 @@ class Request:
 
     def open(self) -> BinaryIO:
         """The file's bytes, inflated."""
-        file = self.location.open(self.size, self.stop)
-        return io.BufferedReader(CODECS[self.codec](file), 1 << 20) if self.codec and self.size else file
+        self.stream = file = self.location.open(self.size, self.stop)
+        if self.codec and self.size:
+            return io.BufferedReader(CODECS[self.codec](file), self.inflate_ahead)
+        return file
 
     def open_utf8(self) -> BinaryIO:
         if is_utf8(self.config):

@@ -23,6 +23,7 @@ def line_batches(request: Request) -> Iterator[tuple[range, list[bytes]]]:
             starts = list(accumulate(map(len, lines), initial=position))
             if stop is not None:
                 del lines[bisect_left(starts, stop) :]
+            request.line_bytes += starts[len(lines)] - position
             position = starts[len(lines)]
             if at_start:
                 lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)

@@ -1,26 +1,9 @@
-"""Figures and rows as text for people."""
+"""A dataset's figures and rows as text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tqdm import tqdm
-
-_SHOWN = 5
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so that it cannot drive a terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
-
-
-def size(count: float, unit: str = "B") -> str:
-    """1,234,567 gives "1.23 MB"."""
-    figure = tqdm.format_sizeof(count)
-    return f"{figure[:-1]} {figure[-1]}{unit}" if figure[-1].isalpha() else f"{count:.0f} {unit}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+from raypipe.display.words import aligned, labelled, listed, plural, printable, size
 
 
 def table_rows(kind: str, figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
@@ -30,21 +13,6 @@ def table_rows(kind: str, figures: Mapping[str, Mapping[str, Any]]) -> list[list
         fill = "-" if each["fill"] is None else f"{each['fill']:.2%}"
         rows.append([name, *(f"{each[key]:,}" for key in ("documents", "rows", "tokens")), fill])
     return rows
-
-
-def _aligned(tables: Sequence[list[list[str]]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*(row for rows in tables for row in rows), strict=True)]
-    for rows in tables:
-        for name, *cells in rows:
-            yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        yield ""
-
-
-def _listed(label: str, total: int, items: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for index, item in enumerate(items[:_SHOWN]):
-        yield "" if index else label, item
-    if total > _SHOWN:
-        yield "", f"and {total - _SHOWN:,} more (see --json)"
 
 
 def _dropped(stats: Mapping[str, Any]) -> str:
@@ -66,7 +34,7 @@ def _dropped(stats: Mapping[str, Any]) -> str:
     return ", ".join(text for count, text in losses if count) or "nothing"
 
 
-def _details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     tokenizer, packing = stats["tokenizer"], stats["packing"]
     yield "input", f"{plural(stats['files'], 'file')}, {size(stats['input_bytes'])}"
     yield (
@@ -85,26 +53,31 @@ def _details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     )
     yield "dropped", _dropped(stats)
     bad = [f"{bad['file']}, record {bad['record']}: {bad['cause']}" for bad in stats["bad_record_list"]]
-    yield from _listed("bad", stats["bad_records"], bad)
+    yield from listed("bad", stats["bad_records"], bad)
     ignored = [f"{file} ({why})" for file, why in stats["ignored_files"].items()]
-    yield from _listed("ignored", len(ignored), ignored)
+    yield from listed("ignored", len(ignored), ignored)
     yield from (("note", note) for note in stats["notes"])
     yield from (
         ("note", f"the split {name} got no document") for name, s in stats["splits"].items() if not s["rows"]
     )
+    if superseded := stats.get("superseded_shards"):
+        yield "note", f"the folder also holds {plural(superseded, 'superseded or unpublished shard file')}."
+        yield "", "A glob would mix them in: use the card or the indexes, or run raypipe gc or export."
+    if "seconds" in stats:
+        work = f"{plural(stats['units_built'], 'unit')} built, {stats['units_reused']:,} reused"
+        yield "this run", f"{work}, {stats['seconds']:.1f} s"
 
 
-def summary(place: str, stats: Mapping[str, Any]) -> str:
+def tables(stats: Mapping[str, Any]) -> list[list[list[str]]]:
     sources = table_rows("source", stats["sources"])
     if len(stats["sources"]) > 1:
         sources += table_rows("", {"(all)": stats})[1:]
-    tables = [sources, table_rows("split", stats["splits"])] if len(stats["splits"]) > 1 else [sources]
-    details = list(_details(stats))
-    if "seconds" in stats:
-        work = f"{plural(stats['units_built'], 'unit')} built, {stats['units_reused']:,} reused"
-        details.append(("this run", f"{work}, {stats['seconds']:.1f} s"))
-    lines = [f"{place}, version {stats['version']}", "", *_aligned(tables)]
-    return printable("\n".join([*lines, *(f"{label:<10} {text}" for label, text in details)]))
+    return [sources, table_rows("split", stats["splits"])] if len(stats["splits"]) > 1 else [sources]
+
+
+def summary(place: str, stats: Mapping[str, Any]) -> str:
+    lines = [f"{place}, version {stats['version']}", "", *aligned(tables(stats)), *labelled(details(stats))]
+    return printable("\n".join(lines))
 
 
 def row_text(row: Mapping[str, Any]) -> str:

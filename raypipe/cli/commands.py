@@ -1,0 +1,93 @@
+"""What each command does with its arguments."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import Any
+
+from raypipe import api
+from raypipe.config import Config, load_config, parse_overrides
+from raypipe.dataset.dataset import decode_row
+from raypipe.display import results, row_text, summary
+from raypipe.maintenance import pins
+from raypipe.maintenance.export import export as export_version
+from raypipe.maintenance.gc import collect
+from raypipe.maintenance.verify import verify as verify_version
+from raypipe.manifest.store import Store
+from raypipe.pipeline.build import run_build
+from raypipe.pipeline.preview import preview
+from raypipe.pipeline.progress import Progress
+from raypipe.storage import Location
+from raypipe.submission.follow import run_job
+from raypipe.submission.request import make_request
+
+
+@dataclass(frozen=True)
+class Result:
+    figures: dict[str, Any]  # printed under --json
+    text: str
+    status: int = 0
+
+
+def _config(arguments: Namespace) -> Config:
+    overrides = api.shorthand(
+        arguments.inputs or None, arguments.output, arguments.tokenizer, arguments.seq_len
+    )
+    return load_config(arguments.config, [*overrides, *parse_overrides(arguments.set)])
+
+
+def _store(url: str) -> Store:
+    return Store(Location.of(url))
+
+
+def build(arguments: Namespace) -> Result:
+    data = run_build(_config(arguments), arguments.rebuild, show_progress=True)
+    return Result(data.stats, summary(data.url, data.stats))
+
+
+def plan(arguments: Namespace) -> Result:
+    figures = preview(_config(arguments), arguments.rebuild)
+    return Result(figures, results.plan_text(figures))
+
+
+def submit(arguments: Namespace) -> Result:
+    request = make_request(_config(arguments), arguments.rebuild, arguments.install)
+    stats = run_job(request, arguments.address, show_log=True)
+    return Result(stats, summary(stats["output"], stats))
+
+
+def inspect(arguments: Namespace) -> Result:
+    data = api.open(arguments.output, arguments.version)
+    text = summary(data.url, data.stats)
+    if arguments.row is None:
+        return Result(data.stats, text)
+    row = decode_row(data, arguments.split, arguments.row)
+    return Result({**data.stats, "row": row}, f"{text}\n\n{row_text(row)}")
+
+
+def verify(arguments: Namespace) -> Result:
+    with Progress(True) as progress:
+        figures = verify_version(_store(arguments.output), arguments.version, progress)
+    return Result(figures, results.verify_text(figures), 1 if figures["problems"] else 0)
+
+
+def gc(arguments: Namespace) -> Result:
+    with Progress(True) as progress:
+        figures = collect(_store(arguments.output), arguments.keep, arguments.yes, progress)
+    return Result(figures, results.gc_text(figures))
+
+
+def export(arguments: Namespace) -> Result:
+    source, destination = _store(arguments.output), _store(arguments.destination)
+    with Progress(True) as progress:
+        figures = export_version(source, destination, arguments.version, progress)
+    return Result(figures, results.export_text(figures))
+
+
+def pin(arguments: Namespace) -> Result:
+    figures = pins.pin(_store(arguments.output), arguments.version, arguments.name, Progress(True).say)
+    return Result(figures, results.pin_text(figures, "Pinned"))
+
+
+def unpin(arguments: Namespace) -> Result:
+    figures = pins.unpin(_store(arguments.output), arguments.version, arguments.name)
+    return Result(figures, results.pin_text(figures, "No longer pinning"))

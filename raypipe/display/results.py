@@ -1,0 +1,85 @@
+"""The results of `plan`, `verify`, `gc`, `export` and `pin` as text."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tqdm import tqdm
+
+from raypipe.display.words import aligned, labelled, listed, plural, size
+
+Result = Mapping[str, Any]
+
+
+def _figure(count: int) -> str:
+    return str(count) if count < 1000 else tqdm.format_sizeof(count)
+
+
+def _versions(numbers: Iterable[int], pins: Mapping[int, list[str]]) -> str:
+    named = (f"{n} (pinned: {', '.join(pins[n])})" if n in pins else str(n) for n in numbers)
+    return ", ".join(named) or "none"
+
+
+def plan_text(plan: Result) -> str:
+    if plan["version"] != plan["current_version"]:
+        outcome = f"a build would publish version {plan['version']}"
+    else:
+        outcome = f"version {plan['version']} " + (
+            "needs repair" if plan["units_to_build"] else "is up to date"
+        )
+    sources = {**plan["sources"], "(all)": plan} if len(plan["sources"]) > 1 else plan["sources"]
+    rows = [["source", "units reused", "to build", "input", "~tokens", "~disk"]]
+    for name, each in sources.items():
+        units = (f"{each[key]:,}" for key in ("units_reused", "units_to_build"))
+        rows.append(
+            [name, *units, size(each["input_bytes"]), _figure(each["tokens"]), size(each["output_bytes"])]
+        )
+    return "\n".join([f"{plan['output']}: {outcome}", "", *aligned([rows]), *labelled(_plan_details(plan))])
+
+
+def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
+    for each in plan["reasons"]:
+        yield each["action"], f"{plural(each['count'], 'file')}: {each['reason']}"
+        if each["action"] == "build":
+            yield from listed("", each["count"], [f"  {file}" for file in each["files"]])
+    if deleted := plan["deleted_files"]:
+        kept = plan["on_deleted_input"] == "keep"
+        yield "keep" if kept else "drop", f"the rows of {plural(len(deleted), 'deleted file')}"
+        yield from listed("", len(deleted), [f"  {file}" for file in deleted])
+    ignored = [f"{file} ({why})" for file, why in plan["ignored_files"].items()]
+    yield from listed("ignored", len(ignored), ignored)
+    if plan["units_to_build"]:
+        time = f"{tqdm.format_interval(max(1, plan['seconds']))} on {plural(plan['workers'], 'worker')}"
+        yield "time", f"about {time}, and Ray's start-up"
+        yield "sample", f"{size(plan['sample_bytes'])} of text"
+    if plan["suggested_unit_bytes"]:
+        yield "note", f"for so much input, set unit_bytes to {size(plan['suggested_unit_bytes'])}"
+
+
+def verify_text(result: Result) -> str:
+    place = f"{result['output']}, version {result['version']}"
+    if problems := [f"{problem['file']}: {problem['cause']}" for problem in result["problems"]]:
+        return "\n".join([f"{place}: {plural(len(problems), 'problem')}", *problems, result["remedy"]])
+    figures = ", ".join(plural(result[f"{noun}s"], noun) for noun in ("shard", "row", "token"))
+    return f"{place}: sound. {figures}, {size(result['bytes'])} read."
+
+
+def gc_text(result: Result) -> str:
+    done = result["deleted"]
+    details = [
+        ("kept", f"versions: {_versions(result['kept_versions'], result['pins'])}"),
+        ("deleted" if done else "to delete", f"versions: {_versions(result['versions'], {})}"),
+        ("", f"{plural(len(result['files']), 'file')}, {size(result['bytes'])}"),
+    ]
+    if result["unfinished_bytes"]:
+        details.insert(1, ("", f"{size(result['unfinished_bytes'])} from a running or interrupted build"))
+    closing = [] if done or not result["files"] else ["This was a dry run. Pass --yes to delete."]
+    return "\n".join([result["output"], *labelled(details), *closing])
+
+
+def export_text(result: Result) -> str:
+    figures = f"{plural(result['files'], 'file')}, {size(result['bytes'])}"
+    return f"{result['destination']} holds version {result['version']} of {result['output']}: {figures}."
+
+
+def pin_text(result: Result, verb: str) -> str:
+    return f'{verb} version {_versions(result["versions"], {})} of {result["output"]} as "{result["name"]}".'

@@ -1,0 +1,123 @@
+"""Delete old versions, and the files of raypipe's that no kept version needs."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from raypipe.errors import ConfigError
+from raypipe.hashing import digest
+from raypipe.maintenance.pins import pins_of
+from raypipe.manifest import layout
+from raypipe.manifest.inventory import Inventory
+from raypipe.manifest.locks import locked
+from raypipe.manifest.records import Unit
+from raypipe.manifest.store import Store
+from raypipe.pipeline.progress import Progress
+from raypipe.pipeline.views import write_views
+from raypipe.prefetch import prefetched
+
+DEFAULT_KEEP = 3
+ABANDONED_SECONDS = 7 * 24 * 3600
+
+_THREADS = 16
+
+
+@dataclass(frozen=True)
+class _Garbage:
+    versions: list[int]
+    files: list[str]
+    records: list[str]
+    unfinished: set[str]  # spared
+
+
+def collect(store: Store, keep: int, delete: bool, progress: Progress) -> dict[str, Any]:
+    if keep < 1:
+        raise ConfigError("--keep must be at least 1: the newest version is never deleted.")
+    if not store.version_numbers() and not (store.root / layout.STATE).info():
+        raise ConfigError(f"{store.root} is not a raypipe dataset.")
+    progress.stage("Listing files")
+    with locked(store.root, "gc", progress.say) if delete else contextlib.nullcontext() as lock:
+        inventory = Inventory.of(store.root)
+        garbage = _find(store, inventory, keep)
+        # In this order a gc that is killed leaves no version half there, and the next one finishes the job.
+        steps = [list(map(layout.version, garbage.versions)), garbage.files, garbage.records]
+        if lock:
+            progress.stage("Deleting")
+            if garbage.versions:  # after a crash, they may still name an earlier version's shards
+                write_views(store, store.version(None), inventory)
+
+            def remove(path: str) -> None:
+                lock.check()
+                (store.root / path).remove()
+
+            for paths in steps:
+                list(prefetched(remove, paths, _THREADS, _THREADS))
+    paths = [path for paths in steps for path in paths]
+    return {
+        "output": str(store.root),
+        "deleted": delete,
+        "kept_versions": [number for number in inventory.versions if number not in garbage.versions],
+        "pins": pins_of(inventory),
+        "versions": garbage.versions,
+        "files": paths,
+        "bytes": sum(inventory.files[path]["size"] for path in paths),
+        "unfinished_bytes": sum(inventory.files[path]["size"] for path in garbage.unfinished),
+    }
+
+
+def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
+    kept = {*inventory.versions[-keep:], *pins_of(inventory)}
+    needed: set[str] = set()
+    retired: set[str] = set()
+    for number in inventory.versions:
+        version = store.read_version(number)
+        paths = [version.tokenizer.file.path, *(path for unit in version.units for path in _paths(unit))]
+        (needed if number in kept else retired).update(paths)
+    needed |= set(map(layout.damage, needed))
+
+    patterns = (layout.SHARD, layout.SIDE_FILE, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
+    spare = {match[0] for pattern in patterns for match in inventory.matching(pattern)} - needed
+    spare = {path for path in spare if not path.startswith(layout.LOCKS)}
+    unpublished = {
+        unit.key: _paths(unit)
+        for unit in prefetched(store.committed, list(_keys(spare - retired)), _THREADS, 4 * _THREADS)
+        if unit
+    }
+    unfinished = _unfinished(inventory, spare - retired)
+    unfinished |= {path for key in _keys(unfinished) for path in unpublished.get(key, ())} & spare
+
+    recorded = retired | {path for paths in unpublished.values() for path in paths}
+    doomed = sorted(path for path in spare - unfinished if path in recorded or _is_ours(store, path))
+    records = [path for path in doomed if layout.UNIT.fullmatch(path) or layout.DAMAGE.fullmatch(path)]
+    versions = [number for number in inventory.versions if number not in kept]
+    return _Garbage(versions, sorted(set(doomed) - set(records)), records, unfinished)
+
+
+def _paths(unit: Unit) -> list[str]:
+    return [layout.unit(unit.key), *(file.path for file in unit.files)]
+
+
+def _keys(paths: set[str]) -> Iterator[str]:
+    return (match[1] for match in map(layout.UNIT.fullmatch, paths) if match)
+
+
+def _unfinished(inventory: Inventory, unpublished: set[str]) -> set[str]:
+    """What a running build may publish, or the next one resume from, unless it has long been left."""
+    # A build that is running may have begun before another published, and it still needs its scratch files.
+    scratch = {path for path in unpublished if layout.SCRATCH.fullmatch(path)}
+    work = unpublished & inventory.since_newest_version() - scratch
+    horizon = time.time() - ABANDONED_SECONDS
+    active = max(map(inventory.written, work), default=0) > horizon
+    return (work if active else set()) | {path for path in scratch if inventory.written(path) > horizon}
+
+
+def _is_ours(store: Store, path: str) -> bool:
+    """For a file that no record names: it is no link to elsewhere, and its name holds its content's hash."""
+    file = store.root / path
+    if file.is_local and os.path.realpath(file.path) != os.path.join(os.path.realpath(store.root.path), path):
+        return False
+    match = layout.SHARD.fullmatch(path) or layout.SIDE_FILE.fullmatch(path)
+    return not match or digest(file.read_if_present() or b"").startswith(match["hash"])

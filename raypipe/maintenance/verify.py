@@ -1,0 +1,135 @@
+"""Read a version whole and check it against its record. Marks what is bad, so that a build repairs it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from raypipe.errors import DamageError, MissingFileError, StorageError, describe
+from raypipe.formats import lengths, mds, parquet
+from raypipe.manifest import layout
+from raypipe.manifest.inventory import Inventory
+from raypipe.manifest.records import Recipe, Shard, StoredFile, Version
+from raypipe.manifest.store import Store
+from raypipe.pipeline.progress import Progress
+from raypipe.pipeline.views import wrong_views
+from raypipe.prefetch import prefetched
+from raypipe.rows import Rows, offsets_of
+
+_MOST_THREADS = 8  # each holds a shard several times over
+
+
+@dataclass(frozen=True)
+class _Problem:
+    path: str
+    cause: str
+    mark: bool = False  # whether a build needs to be told: it sees the rest by itself
+
+
+def verify(store: Store, number: int | None, progress: Progress) -> dict[str, Any]:
+    version = store.version(number)
+    shards = [shard for unit in version.units for shard in unit.shards]
+    sizes = [sum(file.bytes for file in shard.files) for shard in shards]
+    problems = _read(store, [version.tokenizer.file])[1]
+    problems += (
+        _Problem(layout.version(version.number), f"for {unit.parts[0].file}, {imbalance}")
+        for unit in version.units
+        if (imbalance := unit.imbalance())
+    )
+    progress.start(len(shards), sum(sizes), "shards")
+    threads = min(_MOST_THREADS, 1 + (os.cpu_count() or 1))
+    checks = prefetched(partial(_check_shard, store, version.recipe), shards, threads, 2 * threads)
+    for shard, size, found in zip(shards, sizes, checks, strict=True):
+        problems += found
+        progress.advance(size, shard.tokens)
+    progress.finish()
+    views = list(wrong_views(store, version, Inventory.of(store.root)))
+    if is_newest := store.version_numbers()[-1] == version.number:
+        problems += (_Problem(path, "it does not give readers the newest version") for path in views)
+    problems = list(dict.fromkeys(problems))
+    return {
+        "output": str(store.root),
+        "version": version.number,
+        "shards": len(shards),
+        "rows": sum(shard.rows for shard in shards),
+        "tokens": sum(shard.tokens for shard in shards),
+        "bytes": sum(sizes),
+        "problems": [{"file": str(store.root / each.path), "cause": each.cause} for each in problems],
+        "remedy": _mark(store, version, problems, is_newest) if problems else None,
+    }
+
+
+def _mark(store: Store, version: Version, problems: list[_Problem], is_newest: bool) -> str:
+    """Returns what the user must do."""
+    if (store.root / layout.EXPORT).info():
+        return "Run the export again to repair it."
+    try:
+        for problem in problems:
+            if problem.mark:
+                (store.root / layout.damage(problem.path)).write(problem.path.encode())
+    except StorageError as error:
+        return (
+            f"Delete the damaged shards, and the next build repairs them. They could not be marked: {error}"
+        )
+    if is_newest:
+        return "The next build repairs it."
+    return f"The next build repairs only what version {version.number} shares with the newest."
+
+
+def _read(store: Store, files: list[StoredFile]) -> tuple[dict[str, bytes], list[_Problem]]:
+    contents, problems = {}, []
+    for file in files:
+        try:
+            contents[file.path] = store.get(file)
+        except MissingFileError:
+            problems.append(_Problem(file.path, "it is missing"))
+        except DamageError:
+            problems.append(_Problem(file.path, "its content has changed since it was written", mark=True))
+    return contents, problems
+
+
+def _check_shard(store: Store, recipe: Recipe, shard: Shard) -> list[_Problem]:
+    contents, problems = _read(store, shard.files)
+    if problems:
+        return problems
+    formats: list[tuple[str, Rows]] = []
+    stored_lengths = lengths.decode(contents.pop(shard.lengths.path))
+    for path in list(contents):
+        try:
+            if shard.mds and path == shard.mds.path:
+                rows = mds.decode(contents.pop(path), shard.mds.details, recipe.tokenizer.dtype, recipe.mds)
+            else:
+                rows = parquet.decode(contents.pop(path))
+        except Exception as error:  # any decoder's complaint about these bytes
+            problems.append(_Problem(path, f"it cannot be decoded: {describe(error)}", mark=True))
+            continue
+        problems += (_Problem(path, cause, mark=True) for cause in _miscounts(rows, shard, recipe))
+        if not np.array_equal(rows.input_ids.lengths, stored_lengths):
+            problems.append(_Problem(path, f"its lengths are not those in {shard.lengths.path}", mark=True))
+        problems += (
+            _Problem(path, f"its rows are not those in {other}", mark=True)
+            for other, theirs in formats
+            if not _equal(rows, theirs)
+        )
+        formats.append((path, rows))
+    return problems
+
+
+def _miscounts(rows: Rows, shard: Shard, recipe: Recipe) -> Iterator[str]:
+    tokens, pieces = len(rows.input_ids.values), rows.seq_lengths
+    if (len(rows), tokens) != (shard.rows, shard.tokens):
+        yield f"it has {len(rows):,} rows and {tokens:,} tokens, not {shard.rows:,} and {shard.tokens:,}"
+    if not np.array_equal(offsets_of(pieces.values)[pieces.offsets], rows.input_ids.offsets):
+        yield "a row's seq_lengths do not add up to its length"
+    if recipe.seq_len and rows.input_ids.lengths.max(initial=0) > recipe.seq_len:
+        yield f"a row is longer than {recipe.seq_len:,} tokens"
+
+
+def _equal(one: Rows, other: Rows) -> bool:
+    return all(
+        np.array_equal(ours.values, theirs.values) and np.array_equal(ours.offsets, theirs.offsets)
+        for ours, theirs in ((one.input_ids, other.input_ids), (one.seq_lengths, other.seq_lengths))
+    )

@@ -1,0 +1,56 @@
+"""What a dataset's folder holds at one moment, from one listing."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from raypipe.manifest import layout
+from raypipe.manifest.records import StoredFile, Version
+from raypipe.storage import Info, Location, files_below, modified
+
+
+@dataclass(frozen=True)
+class Inventory:
+    files: dict[str, Info]  # by path from the root
+
+    @classmethod
+    def of(cls, root: Location) -> Self:
+        # Records first: whatever a listed record names was written before it, and so is listed too.
+        return cls(
+            {
+                path.removeprefix(f"{root.path}/"): info
+                for folder in (layout.STATE, *layout.FORMAT_FOLDERS)
+                for path, info in files_below(root / folder).items()
+            }
+        )
+
+    def matching(self, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        return filter(None, map(pattern.fullmatch, self.files))
+
+    def written(self, path: str) -> float:
+        return modified(self.files[path])
+
+    @property
+    def versions(self) -> list[int]:
+        return sorted(int(match[1]) for match in self.matching(layout.VERSION))
+
+    def since_newest_version(self) -> set[str]:
+        """The work of builds that are running or were interrupted, and of repairs."""
+        published = self.written(layout.version(self.versions[-1])) if self.versions else 0
+        return {path for path in self.files if self.written(path) >= published}
+
+    def fault(self, files: Iterable[StoredFile]) -> tuple[str, str] | None:
+        """The first of the files that is "missing" or "damaged". Only `verify` reads their content."""
+        for file in files:
+            if file.path not in self.files:
+                return file.path, "missing"
+            if self.files[file.path]["size"] != file.bytes or layout.damage(file.path) in self.files:
+                return file.path, "damaged"
+        return None
+
+    def superseded_shards(self, version: Version) -> int:
+        """The shard files that a glob finds although this version does not hold them."""
+        # A reader of compressed MDS may have left inflated copies beside the shards.
+        own = {file.path.removesuffix(".zstd") for file in version.files}
+        return sum(match[0].removesuffix(".zstd") not in own for match in self.matching(layout.SHARD))

@@ -1,0 +1,129 @@
+"""Estimate the tokens, disk and time of some tasks by building a small sample of them in memory."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+import pyarrow.compute as pc
+
+from raypipe.config import PackingConfig, ParquetConfig, ReadConfig
+from raypipe.formats import lengths, mds, parquet
+from raypipe.manifest.records import Part, Recipe
+from raypipe.packing import pack
+from raypipe.pipeline.inputs import InputFile
+from raypipe.pipeline.readers.base import Request
+from raypipe.pipeline.readers.columnar import row_groups
+from raypipe.pipeline.readers.registry import splits_by_bytes
+from raypipe.pipeline.reading import Chunk
+from raypipe.pipeline.tasks import Task
+from raypipe.pipeline.unit import Attempt, Job
+from raypipe.rows import Ragged, offsets_of
+from raypipe.storage import Location
+from raypipe.timing import Stopwatch
+from raypipe.tokenize.encoder import Encoder, cached_encoder
+from raypipe.tokenize.guard import MismatchError
+
+_SPOTS = 24  # in each source
+_SPOT_BYTES = 1 << 18  # the text that is tokenized at each
+
+
+@dataclass(frozen=True)
+class Estimate:
+    tokens: int
+    output_bytes: int
+    cpu_seconds: float
+    sample_bytes: int
+
+
+@dataclass(frozen=True)
+class _Spot:
+    """What one byte of input gives and costs at one place."""
+
+    tokens: float
+    seconds: float
+    documents: Ragged
+    text_bytes: int
+
+
+def estimate(job: Job, tasks: Sequence[Task]) -> Estimate:
+    """The tasks are of one source. A bad record in the sample raises what the build would."""
+    if not tasks:
+        return Estimate(0, 0, 0.0, 0)
+    try:
+        spots = list(_spots(job, tasks, cached_encoder(job.tokenizer, job.fast)))
+    except MismatchError:
+        spots = list(_spots(job, tasks, cached_encoder(job.tokenizer, False)))
+    if not any(len(spot.documents) for spot in spots):
+        return Estimate(0, 0, 0.0, sum(spot.text_bytes for spot in spots))
+    total = sum(task.bytes for task in tasks)
+    tokens = total * float(np.mean([spot.tokens for spot in spots]))
+    documents, started = Ragged.concat([spot.documents for spot in spots]), time.monotonic()
+    scale = tokens / len(documents.values)
+    stored = _stored_bytes(documents, job.recipe)
+    seconds = (time.monotonic() - started) * scale + total * float(np.mean([spot.seconds for spot in spots]))
+    return Estimate(round(tokens), round(stored * scale), seconds, sum(spot.text_bytes for spot in spots))
+
+
+def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]:
+    """Evenly spaced by bytes of input, so that their mean stands for the whole."""
+    pieces = [(part, file) for task in tasks for part, file in zip(task.parts, task.files, strict=True)]
+    starts = offsets_of([part.bytes for part, _ in pieces])
+    reading = ReadConfig.checked(job.recipe.sources[tasks[0].source])
+    seen: dict[Part, _Spot | None] = {}
+    for position in (np.arange(_SPOTS) * starts[-1] // _SPOTS).tolist() if starts[-1] else ():
+        index = int(np.searchsorted(starts, position, side="right")) - 1
+        part, file = pieces[index]
+        if part.bytes > _SPOT_BYTES and splits_by_bytes(file.format, file.codec, reading):
+            start = part.start + position - int(starts[index])
+            part = msgspec.structs.replace(part, start=start, stop=min(start + _SPOT_BYTES, file.size))
+        if file.staged_from:
+            file = replace(file, location=Location.of(file.staged_from))
+        if part not in seen:
+            seen[part] = spot = _spot(job, replace(tasks[0], parts=(part,), files=(file,)), encoder)
+        elif spot := seen[part]:
+            spot = replace(spot, documents=spot.documents.slice(0, 0), text_bytes=0)
+        if spot:
+            yield spot
+
+
+def _spot(job: Job, task: Task, encoder: Encoder) -> _Spot | None:
+    attempt = Attempt(job, task, encoder, Stopwatch())
+    (request,) = attempt.reader.requests
+    request.inflate_ahead = 1 << 14  # so that the position in a compressed file tells what was used
+    started = time.monotonic()
+    chunks = attempt.reader.chunks()  # kept, since dropping it closes the file
+    chunk = next(chunks, None)
+    read_seconds, read = time.monotonic() - started, _input_read(request, task.parts[0], task.files[0])
+    if not (chunk and read and attempt.counts.text_bytes):
+        return None
+    step = max(1, attempt.counts.text_bytes // _SPOT_BYTES)
+    chosen = np.arange(0, len(chunk.texts), step)
+    texts = pc.utf8_slice_codeunits(chunk.texts.take(chosen), 0, _SPOT_BYTES)
+    text_bytes = max(1, pc.sum(pc.binary_length(texts)).as_py())
+    started = time.monotonic()
+    documents, _ = attempt.documents(Chunk(texts, chunk.origins[chosen]))
+    scale = attempt.counts.text_bytes / text_bytes
+    seconds = read_seconds + (time.monotonic() - started) * scale
+    return _Spot(len(documents.values) * scale / read, seconds / read, documents, text_bytes)
+
+
+def _input_read(request: Request, part: Part, file: InputFile) -> float:
+    """The bytes of the file that the records read so far took up."""
+    if splits_by_bytes(file.format, file.codec, request.config):
+        return request.line_bytes
+    if file.format == "parquet":
+        rows = sum(count for count, _ in row_groups(file.location, file.size, request.config.text_field))
+        return part.bytes * request.extent / max(1, (part.stop or rows) - part.start)
+    return request.stream.tell() if request.stream and not request.stream.closed else file.size
+
+
+def _stored_bytes(documents: Ragged, recipe: Recipe) -> int:
+    rows = pack(documents, PackingConfig.checked(recipe.packing), recipe.seed).rows
+    size = len(lengths.encode(rows))
+    if "parquet" in recipe.formats:
+        size += len(parquet.encode(rows, ParquetConfig.checked(recipe.formats["parquet"])))
+    if "mds" in recipe.formats:
+        size += len(mds.encode(rows, recipe.mds)[0])
+    return size

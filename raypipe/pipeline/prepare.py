@@ -1,0 +1,35 @@
+"""From a config to a plan. It writes nothing and needs no Ray."""
+
+from raypipe.config import Config
+from raypipe.manifest.records import Version
+from raypipe.manifest.store import Store
+from raypipe.pipeline.huggingface import list_dataset
+from raypipe.pipeline.inputs import list_paths
+from raypipe.pipeline.plan import Plan, Planner
+from raypipe.pipeline.recipe import make_recipe
+from raypipe.pipeline.tokenizer_files import fetch_tokenizer
+from raypipe.pipeline.unit import Job
+from raypipe.storage import Location
+from raypipe.timing import Stopwatch
+
+
+def make_job(config: Config) -> Job:
+    store = Store(Location.of(config.output, config.options_for(config.output)))
+    tokenizer = fetch_tokenizer(config)
+    recipe = make_recipe(config, tokenizer)
+    return Job(store, recipe, tokenizer, config.tokenizer.engine == "auto", config.on_bad_record == "skip")
+
+
+def make_plan(
+    job: Job, config: Config, previous: Version | None, rebuild: bool, scratch: str, watch: Stopwatch
+) -> Plan:
+    """`scratch` is a local folder that must last as long as the plan."""
+    with watch("list"):
+        listings = {
+            name: list_paths(name, source, config, job.store.root)
+            if source.path
+            else list_dataset(name, source, config, job.store.root, scratch)
+            for name, source in sorted(config.sources.items())
+        }
+    with watch("plan"):
+        return Planner(job.store, config, job.recipe, previous, listings).plan(rebuild)

@@ -1,0 +1,76 @@
+"""`raypipe plan`: what a build would do, as the dict that `--json` prints."""
+
+import math
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from raypipe.config import Config
+from raypipe.manifest.records import Unit
+from raypipe.pipeline.estimate import estimate
+from raypipe.pipeline.output import check_output
+from raypipe.pipeline.plan import Plan
+from raypipe.pipeline.prepare import make_job, make_plan
+from raypipe.pipeline.progress import Progress
+from raypipe.pipeline.tasks import Task
+from raypipe.pipeline.unit import Job
+from raypipe.timing import Stopwatch
+
+_LISTED = 100
+_MOST_UNITS = 10_000  # a driver needs minutes just to hand out more
+
+
+def preview(config: Config, rebuild: bool) -> dict[str, Any]:
+    with Progress(True) as progress, tempfile.TemporaryDirectory(prefix="raypipe-") as scratch:
+        progress.stage("Listing inputs")
+        job = make_job(config)
+        previous = check_output(job.store, job.recipe, rebuild)
+        plan = make_plan(job, config, previous, rebuild, scratch, Stopwatch())
+        progress.stage("Sampling")
+        steps = defaultdict(list)
+        for step in plan.steps:
+            steps[step.source].append(step)
+        sources = {name: _source(job, own) for name, own in sorted(steps.items())}
+    totals = {key: sum(source[key] for source in sources.values()) for key in next(iter(sources.values()))}
+    workers = config.ray.workers or os.cpu_count() or 1
+    published = [unit.key for unit in previous.units] if previous else []
+    number = previous.number if previous else 0
+    scale = math.ceil(len(plan.tasks) / _MOST_UNITS)
+    return {
+        "output": str(job.store.root),
+        "current_version": number or None,
+        "version": number + (published != [step.key for step in plan.steps]),
+        **totals,
+        "workers": workers,
+        "seconds": totals["cpu_seconds"] / max(1, min(workers, len(plan.tasks))),
+        "sources": sources,
+        "reasons": _reasons(plan, set(published)),
+        "deleted_files": plan.deleted,
+        "on_deleted_input": config.on_deleted_input,
+        "ignored_files": plan.ignored_files,
+        "suggested_unit_bytes": scale * int(config.unit_bytes) if scale > 1 else None,
+    }
+
+
+def _source(job: Job, steps: Sequence[Unit | Task]) -> dict[str, Any]:
+    tasks = [step for step in steps if isinstance(step, Task)]
+    figures = {"units_reused": len(steps) - len(tasks), "units_to_build": len(tasks)}
+    return {**figures, "input_bytes": sum(task.bytes for task in tasks), **asdict(estimate(job, tasks))}
+
+
+def _reasons(plan: Plan, published: set[str]) -> list[dict[str, Any]]:
+    files: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for step in plan.steps:
+        for part in step.parts:
+            if isinstance(step, Task):
+                why = "build", plan.reasons.get((step.source, part.file), "new")
+            else:
+                why = "reuse", "already published" if step.key in published else "finished by an earlier run"
+            files[why][part.file] = None
+    return [
+        {"action": action, "reason": reason, "count": len(names), "files": list(names)[:_LISTED]}
+        for (action, reason), names in sorted(files.items())
+    ]

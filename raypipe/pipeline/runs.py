@@ -1,0 +1,48 @@
+"""The record of one run, for operators. Unlike a version, it differs from run to run."""
+
+import json
+import time
+import uuid
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+from raypipe.errors import RaypipeError, describe
+from raypipe.manifest import layout
+from raypipe.storage import Location, faults
+from raypipe.timing import Stopwatch
+
+
+class Run:
+    def __init__(self) -> None:
+        now = datetime.now(UTC)
+        self.id = f"{now:%Y%m%dT%H%M%S.%f}Z-{uuid.uuid4().hex[:8]}"
+        self.stages = Stopwatch()  # the driver's
+        self.unit_stages = Stopwatch()  # summed over the workers
+        self.built: set[str] = set()
+        self.nodes: Counter[str] = Counter()
+        self.worker_crashes = self.worker_retries = 0
+        self._started, self._clock, self._earlier_retries = now, time.monotonic(), faults.retries
+
+    def record(self, status: str, **outcome: Any) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "status": status,
+            "started": self._started.isoformat(timespec="seconds"),
+            "seconds": round(time.monotonic() - self._clock, 3),
+            "units_built": len(self.built),
+            **outcome,
+            "stages": self.stages.rounded(),
+            "unit_stages": self.unit_stages.rounded(),
+            "units_by_node": dict(self.nodes),
+            "worker_crashes": self.worker_crashes,
+            "storage_retries": self.worker_retries + faults.retries - self._earlier_retries,
+        }
+
+    def failure(self, error: BaseException) -> dict[str, Any]:
+        if not isinstance(error, Exception):
+            return self.record("interrupted")
+        return self.record("failed", error=str(error) if isinstance(error, RaypipeError) else describe(error))
+
+    def store(self, root: Location, record: dict[str, Any]) -> None:
+        (root / layout.run(self.id)).write(json.dumps(record, indent=2).encode())

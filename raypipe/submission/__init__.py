@@ -1,0 +1,1 @@
+"""Run a build through Ray's Jobs API: what is sent (`request`), and seeing it through (`follow`)."""
