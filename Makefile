@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# make test-full installs MinIO here; one that is already on the PATH does as well.
-export PATH := $(PATH):$(CURDIR)/.tools/minio/bin
+# make test-full installs MinIO and Kubernetes here; those already on the PATH do as well.
+export PATH := $(PATH):$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/kubernetes/bin
 
 .PHONY: install demo test test-full lint bench install-test install-full install-bench
 
 install: .venv/installed
 install-test: .venv/tokenizers
-install-full: install-test .venv-mosaic/installed .venv-bare/installed .tools/minio
+install-full: install-test .venv-mosaic/installed .venv-bare/installed .venv-node/installed .tools/minio .tools/kubernetes
 install-bench: install-test .venv-bench/installed
 
 demo: install
@@ -28,6 +28,7 @@ lint: install
 bench: install-bench
 	$(BIN)/python benchmarks/build_speed.py "$(or $(CORPUS),$(error set CORPUS to a folder of JSONL))" \
 		--peer-python .venv-bench/bin/python
+	$(BIN)/python benchmarks/incremental.py "$(CORPUS)"
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -51,6 +52,14 @@ bench: install-bench
 	.venv-bare/bin/pip uninstall --quiet --yes raypipe
 	touch $@
 
+# A cluster's node that has Ray and nothing else, and wheels from which a job installs the rest.
+.venv-node/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-node
+	.venv-node/bin/pip wheel --quiet --wheel-dir .tools/wheels .
+	rm .tools/wheels/raypipe-*
+	.venv-node/bin/pip install --quiet --no-index --find-links .tools/wheels "ray[default]"
+	touch $@
+
 .venv-bench/installed:
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet datatrove==0.10.1 "tokenizers>=0.23,<0.24" orjson regex
@@ -58,3 +67,7 @@ bench: install-bench
 
 .tools/minio:
 	command -v minio || ! command -v micromamba || micromamba create --quiet --yes -p $(CURDIR)/$@ -c conda-forge minio-server
+
+.tools/kubernetes:
+	command -v kube-apiserver || ! command -v micromamba || micromamba create --quiet --yes -p $(CURDIR)/$@ \
+		-c conda-forge etcd kubernetes-server kubernetes-client

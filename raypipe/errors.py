@@ -19,6 +19,10 @@ class MissingFileError(StorageError):
     """A file or bucket does not exist."""
 
 
+class DeniedError(StorageError):
+    """The storage refused the credentials, or this use of them."""
+
+
 class DamageError(RaypipeError):
     """A stored file is not what its record says."""
 

@@ -38,7 +38,10 @@ os.environ.update(
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
+from tests.proxy import Proxy  # noqa: E402
+from tests.service import Service  # noqa: E402
 from tests.support import GPT2, Bucket, free_port, real_texts, write_jsonl  # noqa: E402
+from tests.town import Town  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -69,6 +72,30 @@ def build(cluster, tmp_path):
         return raypipe.build(inputs, output or tmp_path / "out", **settings)
 
     return run
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Builds run their units in this process, where a test can put faults inside them."""
+    from raypipe.pipeline import unit
+
+    def execute(job, tasks, *_):
+        return {task.key: unit.run_unit(job, task) for task in tasks}
+
+    monkeypatch.setattr("raypipe.pipeline.build.execute", execute)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and gives its status, output and errors."""
+    from raypipe.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = main(list(map(str, arguments)))
+        return (status, *capsys.readouterr())
+
+    return call
 
 
 @pytest.fixture
@@ -128,3 +155,21 @@ def s3_options(tmp_path_factory):
 @pytest.fixture
 def bucket(s3_options):
     return Bucket(s3_options)
+
+
+@pytest.fixture
+def proxy(s3_options):
+    with Proxy(s3_options["endpoint_url"]) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def service(s3_options):
+    """A Ray head with a dashboard and credentials of its own, which reaches S3 through a proxy."""
+    with Proxy(s3_options["endpoint_url"]) as server, Service(s3_options, server) as running:
+        yield running
+
+
+@pytest.fixture
+def town(without_ray, tmp_path):
+    return Town(tmp_path)

@@ -1,22 +1,27 @@
 """Inputs for tests, and expected values that are worked out without raypipe."""
 
+import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import sysconfig
+import time
 import uuid
 from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 import pytest
 
 REPOSITORY = Path(__file__).parent.parent
 GPT2 = "openai-community/gpt2"
 EOS = 50256
+COMMAND = (sys.executable, "-m", "raypipe")
 
 AWKWARD_TEXTS = [
     "null",
@@ -110,8 +115,10 @@ def pieces(rows):
 
 
 def _lasting(names):
-    """All but the records of runs, which hold times."""
-    return [name for name in names if ".raypipe/runs/" not in str(name)]
+    """All but the records of runs, which hold times, and the locks that killed ones leave."""
+    return [
+        name for name in names if ".raypipe/runs/" not in str(name) and ".raypipe/locks/" not in str(name)
+    ]
 
 
 def snapshot(folder):
@@ -138,6 +145,35 @@ def run_python(code, *arguments, **options):
     return result
 
 
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return result
+
+
+def survivors(mark):
+    """The processes with STARTED_BY=mark in their environment that do not end soon."""
+    started = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            started += [process] * (process.environ().get("STARTED_BY") == mark)
+    alive = psutil.wait_procs(started, timeout=90)[1]
+    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def aws_environment(options):
+    names = {"endpoint_url": "ENDPOINT_URL", "key": "ACCESS_KEY_ID", "secret": "SECRET_ACCESS_KEY"}
+    return {f"AWS_{name}": options[key] for key, name in names.items()}
+
+
+def program(name):
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH")
+    return path
+
+
 def environment(name):
     """The bin folder of an environment that `make install-full` creates."""
     if not (REPOSITORY / name / "installed").exists():
@@ -146,13 +182,14 @@ def environment(name):
 
 
 class Bucket:
-    def __init__(self, options):
+    def __init__(self, options, name=None):
         import s3fs
 
         self.options = options
         self.fs = s3fs.S3FileSystem(use_listings_cache=False, **options)
-        self.url = f"s3://test-{uuid.uuid4().hex[:12]}"
-        self.fs.mkdir(self.url)
+        self.url = f"s3://{name or uuid.uuid4().hex}"
+        if not self.fs.exists(self.url):
+            self.fs.mkdir(self.url)
 
     def put(self, key, data):
         self.fs.pipe_file(f"{self.url}/{key}", data)

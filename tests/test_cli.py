@@ -8,23 +8,21 @@ import sys
 import termios
 import uuid
 
-import psutil
 import pytest
 
-from raypipe.cli import main
-from tests.support import GPT2, REPOSITORY, free_port, jsonl, run, write, write_jsonl, zstd
-
-COMMAND = (sys.executable, "-m", "raypipe")
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(*arguments):
-        capsys.readouterr()
-        status = main(list(map(str, arguments)))
-        return (status, *capsys.readouterr())
-
-    return call
+from tests.support import (
+    COMMAND,
+    GPT2,
+    REPOSITORY,
+    aws_environment,
+    free_port,
+    jsonl,
+    run,
+    survivors,
+    write,
+    write_jsonl,
+    zstd,
+)
 
 
 def test_build_then_inspect(cluster, cli, tmp_path):
@@ -101,14 +99,13 @@ def test_a_missing_bucket_is_named(cli, no_ray, corpus, s3_options):
     assert re.search(r"s3://absent/out.*bucket does not exist", err)
 
 
+@pytest.mark.full
 def test_on_its_own_ray_the_output_is_clean_and_nothing_is_left_running(bucket, texts, tmp_path):
     bucket.put("raw/2026/a.jsonl.zst", zstd(jsonl(texts)))
     write(tmp_path / "ray_bootstrap_config.yaml", b"{}")
     mark = uuid.uuid4().hex
     environment = {
-        "AWS_ENDPOINT_URL": bucket.options["endpoint_url"],
-        "AWS_ACCESS_KEY_ID": bucket.options["key"],
-        "AWS_SECRET_ACCESS_KEY": bucket.options["secret"],
+        **aws_environment(bucket.options),
         # As on a machine that has never run Ray.
         "HOME": str(tmp_path),
         "RAY_AUTH_TOKEN": None,
@@ -120,17 +117,13 @@ def test_on_its_own_ray_the_output_is_clean_and_nothing_is_left_running(bucket, 
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["documents"] == len(texts)
     progress = r" *\d+% \d/1 units, .* of .*, [\d.]+ MB/s, \S+ tokens, \S+ left"
-    stage = r"Building 1 unit on Ray|(Listing inputs|Waiting for Ray|Finishing) \(\d\d:\d\d\)"
+    stage = r"Building 1 unit on Ray|(Loading.*|Listing inputs|Waiting for Ray|Finishing) \(\d\d:\d\d\)"
     assert [
         line for line in result.stderr.splitlines() if not re.fullmatch(f"{progress}|{stage}", line)
     ] == []
     assert "100% 1/1 units" in result.stderr
 
-    started = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            started += [process] * (process.environ().get("STARTED_BY") == mark)
-    assert psutil.wait_procs(started, timeout=30)[1] == []
+    assert survivors(mark) == []
 
 
 def test_on_a_given_cluster_a_terminal_gets_a_bar(cluster, corpus, tmp_path):
@@ -159,7 +152,9 @@ def test_a_failed_run_gets_one_message_and_status_1(cluster, tmp_path):
         *COMMAND, "build", path, "-o", tmp_path / "out", "--tokenizer", GPT2, env={"RAY_ADDRESS": cluster}
     )
     (message,) = (
-        line for line in result.stderr.splitlines() if not re.match(r"Listing|Building|Waiting| +0% ", line)
+        line
+        for line in result.stderr.splitlines()
+        if not re.match(r"Loading|Listing|Building|Waiting| +0% ", line)
     )
     assert (result.returncode, result.stdout) == (1, "")
     assert message.startswith(f'raypipe: {path}, line 1: no field "text" (found: content).')

@@ -81,6 +81,7 @@ def test_wrong_datasets_fail_before_ray(build, no_ray, dataset):
         build(sources={"s": {"dataset": "nobody/nothing"}})
 
 
+@pytest.mark.full
 def test_a_dataset_by_name_is_read_from_the_hub_by_the_workers(dataset, texts, tmp_path):
     card = (
         b"---\nconfigs:\n- config_name: en\n  data_files: en/*\n- config_name: de\n  data_files: de/*\n---\n"

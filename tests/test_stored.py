@@ -8,7 +8,7 @@ import yaml
 from tokenizers import Tokenizer
 
 import raypipe
-from tests.support import REPOSITORY, pieces
+from tests.support import REPOSITORY, Bucket, pieces
 
 STORED = REPOSITORY / "tests/stored/format-1"
 ROWS = json.loads((STORED / "rows.json").read_text())
@@ -34,12 +34,11 @@ def test_the_stored_rows_are_the_stored_inputs():
 
 
 @pytest.mark.parametrize(("name", "version"), [("packed", 2), ("compressed", 1)])
-def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(bucket, no_ray, tmp_path, name, version):
-    if not bucket.fs.exists("format-1"):
-        bucket.fs.mkdir("format-1")
-        bucket.fs.put(f"{STORED}/inputs/", "format-1", recursive=True)
+def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(s3_options, no_ray, cli, tmp_path, name, version):
+    Bucket(s3_options, "format-1").fs.put(f"{STORED}/inputs/", "format-1", recursive=True)
     output = shutil.copytree(STORED / name, tmp_path / name)
-    data = raypipe.build(output=output, config=JOBS[name], storage_options=bucket.options, progress=False)
+    assert cli("verify", output)[0] == 0
+    data = raypipe.build(output=output, config=JOBS[name], storage_options=s3_options, progress=False)
     assert (data.version, data.stats["units_built"]) == (version, 0)
 
 

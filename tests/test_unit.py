@@ -9,15 +9,11 @@ from raypipe.pipeline import unit, writing
 from raypipe.pipeline.readers import lines
 from raypipe.tokenize import fast
 from raypipe.tokenize.encoder import cached_encoder
-from tests.support import GPT2, cut, gpt2_documents, pieces, write_jsonl
+from tests.support import GPT2, cut, gpt2_documents, pieces
 
 
 @pytest.fixture
-def build_here(monkeypatch, tmp_path):
-    def execute(job, tasks, *_):
-        return {task.key: unit.run_unit(job, task) for task in tasks}
-
-    monkeypatch.setattr("raypipe.pipeline.build.execute", execute)
+def build_here(without_ray, tmp_path):
     return lambda inputs, **more: raypipe.build(
         inputs, tmp_path / "out", tokenizer=GPT2, progress=False, **more
     )
@@ -66,14 +62,6 @@ def test_a_long_unit_streams_into_several_shards(build_here, monkeypatch, corpus
     assert data.stats["units_built"] == 1
     assert data.stats["shards"] > 4
     assert sorted(pieces(data["train"]) + pieces(data["test"])) == sorted(cut(gpt2_documents(texts), 128))
-
-
-def test_an_input_that_changes_while_it_is_read_fails_the_run(build_here, monkeypatch, tmp_path):
-    path = write_jsonl(tmp_path / "in.jsonl", ["old"])
-    honest = unit.cached_encoder
-    monkeypatch.setattr(unit, "cached_encoder", lambda *a: write_jsonl(path, ["newer"]) and honest(*a))
-    with pytest.raises(raypipe.RaypipeError, match=r"in\.jsonl was changed or deleted during the build"):
-        build_here(path)
 
 
 def test_shards_that_the_driver_cannot_see_are_not_published(build_here, monkeypatch, corpus, tmp_path):

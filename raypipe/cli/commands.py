@@ -90,4 +90,4 @@ def pin(arguments: Namespace) -> Result:
 
 def unpin(arguments: Namespace) -> Result:
     figures = pins.unpin(_store(arguments.output), arguments.version, arguments.name)
-    return Result(figures, results.pin_text(figures, "No longer pinning"))
+    return Result(figures, results.pin_text(figures, "Unpinned"))

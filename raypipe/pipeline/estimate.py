@@ -12,14 +12,13 @@ from raypipe.config import PackingConfig, ParquetConfig, ReadConfig
 from raypipe.formats import lengths, mds, parquet
 from raypipe.manifest.records import Part, Recipe
 from raypipe.packing import pack
-from raypipe.pipeline.inputs import InputFile
 from raypipe.pipeline.readers.base import Request
 from raypipe.pipeline.readers.columnar import row_groups
 from raypipe.pipeline.readers.registry import splits_by_bytes
 from raypipe.pipeline.reading import Chunk
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Attempt, Job
-from raypipe.rows import Ragged, offsets_of
+from raypipe.rows import Ragged, offsets_of, spans
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.encoder import Encoder, cached_encoder
@@ -95,7 +94,7 @@ def _spot(job: Job, task: Task, encoder: Encoder) -> _Spot | None:
     started = time.monotonic()
     chunks = attempt.reader.chunks()  # kept, since dropping it closes the file
     chunk = next(chunks, None)
-    read_seconds, read = time.monotonic() - started, _input_read(request, task.parts[0], task.files[0])
+    read_seconds, read = time.monotonic() - started, _input_read(request, task, attempt.counts.text_bytes)
     if not (chunk and read and attempt.counts.text_bytes):
         return None
     step = max(1, attempt.counts.text_bytes // _SPOT_BYTES)
@@ -109,13 +108,25 @@ def _spot(job: Job, task: Task, encoder: Encoder) -> _Spot | None:
     return _Spot(len(documents.values) * scale / read, seconds / read, documents, text_bytes)
 
 
-def _input_read(request: Request, part: Part, file: InputFile) -> float:
-    """The bytes of the file that the records read so far took up."""
+def _input_read(request: Request, task: Task, text_bytes: int) -> float:
+    """The bytes of the file that the text read so far took up."""
+    (part,), (file,) = task.parts, task.files
     if splits_by_bytes(file.format, file.codec, request.config):
         return request.line_bytes
     if file.format == "parquet":
-        rows = sum(count for count, _ in row_groups(file.location, file.size, request.config.text_field))
-        return part.bytes * request.extent / max(1, (part.stop or rows) - part.start)
+        rows, sizes = (
+            np.array(row_groups(file.location, file.size, request.config.text_field)).reshape(-1, 2).T
+        )
+        stop = part.stop or int(rows.sum())
+        if request.extent == stop - part.start:
+            return part.bytes
+        whole = sum(
+            sizes[at] * (high - low) / rows[at] for at, low, high in spans(offsets_of(rows), part.start, stop)
+        )
+        # A dictionary makes repeated text look smaller than it is, and then the rows tell more.
+        return part.bytes * (
+            text_bytes / whole if text_bytes < whole else request.extent / (stop - part.start)
+        )
     return request.stream.tell() if request.stream and not request.stream.closed else file.size
 
 

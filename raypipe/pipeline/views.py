@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 import yaml
 
 from raypipe.display import table_rows
-from raypipe.errors import StorageError
+from raypipe.errors import DeniedError
 from raypipe.formats import mds
 from raypipe.hashing import fingerprint
 from raypipe.manifest import layout
@@ -61,7 +61,7 @@ def write_stand_in(store: Store, recipe: Recipe) -> None:
 def _withdraw(store: Store, path: str) -> None:
     try:
         (store.root / path).remove()
-    except StorageError:  # a build needs no right to delete, and an empty view serves no rows
+    except DeniedError:  # a build needs no right to delete, and an empty view serves no rows
         (store.root / path).write(b"")
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from raypipe.errors import ConfigError, MissingFileError, StorageError, describe, redact, scrub
+from raypipe.errors import ConfigError, DeniedError, MissingFileError, StorageError, describe, redact, scrub
 from raypipe.storage import faults
 from raypipe.storage.stream import RangeStream
 
@@ -111,20 +111,18 @@ class Location:
             raise self._explained(verb, error) from None if holds_secret else error
 
     def _explained(self, verb: str, error: Exception) -> StorageError:
-        reason = scrub(getattr(error, "strerror", None) or describe(error))
+        failure, reply = f"Cannot {verb} {self}", describe(error.__cause__ or error).rstrip(".")
         if not self.is_local and faults.is_transient(error):
-            reason = (
-                f"{describe(error.__cause__ or error).rstrip('.')}. It was tried {faults.ATTEMPTS} times."
+            return StorageError(f"{failure}: {reply}. It was tried {faults.ATTEMPTS} times.")
+        if not self.is_local and faults.is_denied(error):
+            advice = "Check that every node has credentials that allow this and have not expired."
+            return DeniedError(f"{failure}: {reply}. {advice}")
+        reason = scrub(getattr(error, "strerror", None) or describe(error))
+        if isinstance(error, FileNotFoundError):
+            return MissingFileError(
+                f"{failure}: {reason if 'bucket' in reason.split() else 'it does not exist'}"
             )
-        elif not self.is_local and faults.is_denied(error):
-            reason = (
-                f"{describe(error.__cause__ or error).rstrip('.')}. "
-                "Check that every node has credentials that allow this and have not expired."
-            )
-        elif isinstance(error, FileNotFoundError):
-            reason = reason if "bucket" in reason.split() else "it does not exist"
-            return MissingFileError(f"Cannot {verb} {self}: {reason}")
-        return StorageError(f"Cannot {verb} {self}: {reason}")
+        return StorageError(f"{failure}: {reason}")
 
     def info(self) -> Info | None:
         """The file's or folder's details, or None if there is none."""

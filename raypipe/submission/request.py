@@ -60,7 +60,10 @@ def make_request(config: Config, rebuild: bool, install: bool) -> Request:
 
 def requirements() -> list[str]:
     """Without Ray: a job must use the cluster's own."""
-    listed = metadata.requires("raypipe") or []
+    try:
+        listed = metadata.requires("raypipe") or []
+    except metadata.PackageNotFoundError:
+        raise ConfigError("--install needs raypipe to be installed here, to know its dependencies.") from None
     return [each for each in listed if not re.search(r"^ray\b|extra ==", each)]
 
 
