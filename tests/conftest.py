@@ -40,8 +40,8 @@ from hypothesis import HealthCheck, settings  # noqa: E402
 
 from tests.proxy import Proxy  # noqa: E402
 from tests.service import Service  # noqa: E402
-from tests.support import GPT2, Bucket, free_port, real_texts, write_jsonl  # noqa: E402
-from tests.town import Town  # noqa: E402
+from tests.support import GPT2, Bucket, free_port, jsonl, real_texts, write_jsonl  # noqa: E402
+from tests.town import Town, job_settings, texts_of  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -168,6 +168,14 @@ def service(s3_options):
     """A Ray head with a dashboard and credentials of its own, which reaches S3 through a proxy."""
     with Proxy(s3_options["endpoint_url"]) as server, Service(s3_options, server) as running:
         yield running
+
+
+@pytest.fixture
+def remote_job(bucket):
+    """The settings of four small units, on S3."""
+    for name in "abcdefgh":
+        bucket.put(f"in/{name}.jsonl", jsonl(texts_of(name)))
+    return job_settings(f"{bucket.url}/in", f"{bucket.url}/out")
 
 
 @pytest.fixture

@@ -13,24 +13,21 @@ import raypipe
 from raypipe.pipeline import execute, reading, worker
 from tests.proxy import Gate
 from tests.support import COMMAND, aws_environment, jsonl, run, survivors, write
-from tests.town import Town, documents, held, settings, texts_of
+from tests.town import Town, documents, held, job_settings, texts_of
 
 pytestmark = pytest.mark.full
 
 
 @pytest.fixture
-def job(bucket, proxy, tmp_path):
-    """The command for four units, its environment, and what an unbroken run stores."""
-    for name in "abcdefgh":
-        bucket.put(f"in/{name}.jsonl", jsonl(texts_of(name)))
-    config = settings(f"{bucket.url}/in", f"{bucket.url}/out")
-    path = write(tmp_path / "job.yaml", json.dumps(config).encode())
+def job(remote_job, bucket, proxy, tmp_path):
+    """The command for four units, and its environment."""
+    path = write(tmp_path / "job.yaml", json.dumps(remote_job).encode())
     environment = os.environ | aws_environment({**bucket.options, "endpoint_url": proxy.url})
     return [*COMMAND, "build", "--config", path, "--json", "--set", "ray.workers=1"], environment
 
 
 def unbroken(bucket):
-    config = settings(f"{bucket.url}/in", f"{bucket.url}/unbroken")
+    config = job_settings(f"{bucket.url}/in", f"{bucket.url}/unbroken")
     raypipe.build(config=config, storage_options=bucket.options, progress=False)
     return bucket.snapshot("unbroken")
 
@@ -124,7 +121,7 @@ def test_on_ray_a_changed_input_costs_only_its_own_unit(cluster, bucket, proxy, 
 
     proxy.fault = change_once
     config, options = (
-        settings(f"{bucket.url}/in", f"{bucket.url}/out"),
+        job_settings(f"{bucket.url}/in", f"{bucket.url}/out"),
         {**bucket.options, "endpoint_url": proxy.url},
     )
     data = raypipe.build(config=config, storage_options=options, progress=False)

@@ -12,8 +12,8 @@ import pytest
 import xxhash
 
 import raypipe
+from tests.faults import Killed, die_after, inject
 from tests.support import aws_environment, pieces, snapshot, write
-from tests.test_resume import Killed, die_after, inject
 from tests.town import documents, held
 
 

@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 import raypipe
 from tests.proxy import Gate
 from tests.support import REPOSITORY, jsonl, write
-from tests.town import documents, held, settings, texts_of
+from tests.town import documents, held
 
 
 def test_the_summary_draws_the_lengths_and_keeps_users_text_as_text(town, tmp_path):
@@ -43,11 +43,11 @@ def test_the_example_notebook(tmp_path):
 
 
 @pytest.mark.full
-def test_an_interrupt_keeps_finished_work_and_the_kernel_goes_on(bucket, proxy):
-    for name in "abcdefgh":
-        bucket.put(f"in/{name}.jsonl", jsonl(texts_of(name)))
-    config = settings(f"{bucket.url}/in", f"{bucket.url}/out")
-    config |= {"storage_options": {**bucket.options, "endpoint_url": proxy.url}, "ray": {"workers": 1}}
+def test_an_interrupt_keeps_finished_work_and_the_kernel_goes_on(remote_job, bucket, proxy):
+    config = remote_job | {
+        "storage_options": {**bucket.options, "endpoint_url": proxy.url},
+        "ray": {"workers": 1},
+    }
     source = f"import raypipe; print(raypipe.build(config={json.dumps(config)}).stats['units_reused'])"
     first, second = cells = [nbformat.v4.new_code_cell(source) for _ in range(2)]
     client = NotebookClient(nbformat.v4.new_notebook(cells=cells), timeout=300, allow_errors=True)

@@ -10,8 +10,8 @@ import pytest
 
 from raypipe.pipeline import estimate, preview, reading
 from raypipe.pipeline.readers import columnar, delimited, lines
+from tests.faults import die_after
 from tests.support import jsonl, snapshot, write
-from tests.test_resume import die_after
 from tests.town import WORDS
 
 

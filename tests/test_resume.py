@@ -1,6 +1,5 @@
 """Runs that fail or die part of the way, and inputs that change under them."""
 
-import errno
 import itertools
 import shutil
 
@@ -9,35 +8,9 @@ import pytest
 
 import raypipe
 from raypipe.pipeline import unit
-from raypipe.storage import Location
+from tests.faults import Killed, die_after, inject
 from tests.support import snapshot
 from tests.town import documents, held
-
-
-class Killed(BaseException):
-    pass
-
-
-def inject(patch, at, mode):
-    """Makes write number `at` fail. A killed process makes no later write either. Returns those made."""
-    made, count = [], itertools.count()
-
-    def faulty(honest):
-        def change(self, *arguments):
-            number = next(count)
-            if mode == "disk full" and number == at:
-                full = OSError(errno.ENOSPC, "No space left on device")
-                return self.attempt("write", lambda _: (_ for _ in ()).throw(full))
-            if mode == "killed" and number >= at:
-                raise Killed
-            made.append(self.path)
-            return honest(self, *arguments)
-
-        return change
-
-    for name in ("write", "create", "remove"):
-        patch.setattr(Location, name, faulty(getattr(Location, name)))
-    return made
 
 
 @pytest.mark.parametrize("mode", ["disk full", "killed"])
@@ -75,20 +48,6 @@ def test_a_fault_at_any_write_then_a_rerun_gives_the_same_bytes(town, tmp_path, 
                 raypipe.open(output)
         assert town.build(output).stats["units_built"] == units - sum("/units/" in path for path in made)
         assert snapshot(output) == snapshot(tmp_path / "unbroken"), writes[at]
-
-
-def die_after(town, count):
-    """Runs a build that is killed when it has finished `count` units."""
-    honest, calls = unit.run_unit, itertools.count()
-
-    def run_unit(*arguments):
-        if next(calls) == count:
-            raise Killed
-        return honest(*arguments)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(unit, "run_unit", run_unit)
-        town.build()
 
 
 def test_stock_readers_get_nothing_unpublished(town):

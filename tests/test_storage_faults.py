@@ -10,7 +10,7 @@ import tenacity
 import raypipe
 from raypipe.storage import Location, faults, matching
 from tests.support import jsonl, snapshot
-from tests.town import documents, held, settings, texts_of
+from tests.town import documents, held, job_settings, texts_of
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def remote(bucket, options, without_ray):
         bucket.put(f"in/{name}/{name}.jsonl", jsonl(texts_of(name)))
 
     def build(output="out"):
-        job = settings(f"{bucket.url}/in/*/*.jsonl", f"{bucket.url}/{output}")
+        job = job_settings(f"{bucket.url}/in/*/*.jsonl", f"{bucket.url}/{output}")
         return raypipe.build(config=job, storage_options=options, progress=False)
 
     return build

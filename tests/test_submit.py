@@ -12,8 +12,8 @@ from raypipe.submission import jobs_api
 from raypipe.submission.request import make_request
 from tests.proxy import Gate, Proxy
 from tests.service import get
-from tests.support import COMMAND, GPT2, free_port, jsonl, run, wait_until, write
-from tests.town import documents, held, settings, texts_of
+from tests.support import COMMAND, GPT2, free_port, run, wait_until, write
+from tests.town import documents, held
 
 JOB = {"sources": {"web": "s3://raw/web"}, "output": "s3://tokens/web", "tokenizer": GPT2}
 
@@ -75,12 +75,9 @@ def test_an_address_that_is_wrong(monkeypatch):
 
 
 @pytest.fixture
-def job(service, bucket, tmp_path):
+def job(remote_job, service, bucket, tmp_path):
     """Four units, in a config that holds credentials. Gives the command."""
-    for name in "abcdefgh":
-        bucket.put(f"in/{name}.jsonl", jsonl(texts_of(name)))
-    config = settings(f"{bucket.url}/in", f"{bucket.url}/out")
-    config["storage_options"] = {key: bucket.options[key] for key in ("key", "secret")}
+    config = remote_job | {"storage_options": {key: bucket.options[key] for key in ("key", "secret")}}
     path = write(tmp_path / "job.yaml", json.dumps(config).encode())
     return [*COMMAND, "submit", "--config", str(path), "--address", service.url, "--json"]
 
@@ -108,7 +105,7 @@ def test_a_retry_reattaches_and_no_secret_reaches_the_cluster(service, bucket, j
     secret = bucket.options["secret"]
     assert secret not in get(f"{service.url}/api/jobs/") + out + err
     files = [path for path in service.folder.glob("ray/session_2*/**/*") if path.is_file()]
-    assert any(path.name == "job.yaml" for path in files) or any("job-driver" in path.name for path in files)
+    assert any("job-driver" in path.name for path in files)
     assert [path for path in files if path.exists() and secret.encode() in path.read_bytes()] == []
 
 

@@ -26,7 +26,7 @@ def held(data):
     return Counter(tuple(piece) for split in data.values() for piece in pieces(split))
 
 
-def settings(inputs, output):
+def job_settings(inputs, output):
     return {
         "sources": {"web": str(inputs)},
         "output": str(output),
@@ -47,11 +47,11 @@ class Town:
     def build(self, output=None, **more):
         import raypipe
 
-        return raypipe.build(config=settings(self.inputs, output or self.output), progress=False, **more)
+        return raypipe.build(config=job_settings(self.inputs, output or self.output), progress=False, **more)
 
     @property
     def arguments(self):
-        job = json.dumps(settings(self.inputs, self.output))
+        job = json.dumps(job_settings(self.inputs, self.output))
         return "--config", write(self._folder / "job.yaml", job.encode())
 
     def shards(self, format="parquet"):

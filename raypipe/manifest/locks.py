@@ -68,9 +68,10 @@ def _acquire(flag: Location, side: Side, say: Callable[[str], None]) -> Lock:
         flag.write(b"held")
         flags = {path: modified(info) for path, info in files_below(flag.parent).items()}
         # Ages are counted from our own flag, so that only the storage's clock matters.
-        now = flags.get(flag.path, 0)
+        if (now := flags.get(flag.path)) is None:
+            raise RaypipeError(f"{flag} is not listed once written. The output needs consistent listings.")
         expired = {path for path, written in flags.items() if now - written > EXPIRY_SECONDS}
-        if now and not any(path.startswith((flag.parent / other).path) for path in flags.keys() - expired):
+        if not any(path.startswith((flag.parent / other).path) for path in flags.keys() - expired):
             for path in expired:
                 with contextlib.suppress(StorageError):  # a build needs no right to delete
                     flag.at(path).remove()

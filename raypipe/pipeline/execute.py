@@ -35,10 +35,10 @@ def execute(
     with contextlib.ExitStack() as stack:
         with run.stages("ray"):
             stack.enter_context(connected(config))
-            import ray
+        import ray
 
-            cpus = int(ray.cluster_resources().get("CPU", 0))
-            reports = _reports(job, tasks, run, config.workers or max(2 * cpus, _LEAST_TASKS_QUEUED))
+        cpus = int(ray.cluster_resources().get("CPU", 0))
+        reports = _reports(job, tasks, run, config.workers or max(2 * cpus, _LEAST_TASKS_QUEUED))
         progress.start(len(tasks), sum(task.bytes for task in tasks), "units")
         if not ray.available_resources().get("CPU"):
             progress.say("The Ray cluster has no free CPU. Waiting for one.")

@@ -4,8 +4,8 @@ from raypipe.errors import ConfigError
 from raypipe.manifest import layout
 from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
+from raypipe.pipeline import card
 from raypipe.pipeline.recipe import changes
-from raypipe.pipeline.views import is_our_card
 from raypipe.storage import Location
 
 _HARMLESS = (".DS_Store", ".gitkeep", "lost+found")
@@ -23,7 +23,7 @@ def check_output(store: Store, recipe: Recipe, rebuild: bool) -> Version | None:
     names = contents(store.root)
     previous = store.newest()
     foreign = [] if layout.STATE in names else names
-    if layout.CARD in names and not previous and not is_our_card(store.root / layout.CARD):
+    if layout.CARD in names and not previous and not card.is_ours((store.root / layout.CARD).read()):
         foreign = [layout.CARD]
     if foreign:
         raise ConfigError(

@@ -4,49 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-import yaml
-
-from raypipe.display import table_rows
 from raypipe.errors import DeniedError
 from raypipe.formats import mds
-from raypipe.hashing import fingerprint
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
-from raypipe.stats import version_stats
-from raypipe.storage import Location
+from raypipe.pipeline import card
 
-_CARD = """\
----
-{front_matter}---
-
-# Tokenized text, version {version}
-
-Written by raypipe, which replaces this file with each version.
-
-- Tokenizer: {tokenizer}. A document is {prefix} + its text + {suffix}.
-- Packing: {packing}.
-- Columns: `input_ids` ({dtype}, unpadded), `seq_lengths` (the documents or pieces in the row), `length`.
-
-{sources}
-
-{splits}
-
-With `PATH` as this folder:
-
-```python
-{examples}
-```
-"""
-_EXAMPLES = {
-    None: "raypipe.dataloader(PATH, split={split!r}, batch_size=8)",
-    "parquet": "datasets.load_dataset(PATH, split={split!r})",
-    "mds": 'streaming.StreamingDataset(remote=PATH + "/mds", split={split!r}, batch_size=8)',
-}
-_SIGNATURE = b"Written by raypipe"
 _STAND_IN = b"configs: [{config_name: default, data_files: raypipe-has-published-no-version-yet}]\n"
-_LISTED = re.compile(rb"- (parquet/\S+)")
 _BASENAME = re.compile(rb'"basename": "([ -!#-~]*)"')
 
 
@@ -65,16 +31,12 @@ def _withdraw(store: Store, path: str) -> None:
         (store.root / path).write(b"")
 
 
-def is_our_card(file: Location) -> bool:
-    return _SIGNATURE in (file.read_if_present() or b"")
-
-
 def write_views(store: Store, version: Version, inventory: Inventory) -> None:
     """Brings the views up to the newest version. Those that are right already are left untouched."""
     written: set[str] = set()
     while True:
         if store.version_numbers()[-1] == version.number:
-            views = {**dict(_indexes(version)), layout.CARD: _card(version)}
+            views = {**dict(_indexes(version)), layout.CARD: card.render(version)}
             for path, content in views.items():
                 if (store.root / path).read_if_present() != content:
                     (store.root / path).write(content)
@@ -93,8 +55,8 @@ def wrong_views(store: Store, version: Version, inventory: Inventory) -> Iterato
     for path, content in indexes.items():
         if (store.root / path).read_if_present() != content:
             yield path
-    card = (store.root / layout.CARD).read_if_present() or b""
-    if _LISTED.findall(card) != _LISTED.findall(_card(version)):
+    stored = (store.root / layout.CARD).read_if_present() or b""
+    if card.listed_files(stored) != card.listed_files(card.render(version)):
         yield layout.CARD
     yield from _obsolete(store, indexes.keys(), inventory.files)
 
@@ -122,42 +84,3 @@ def _indexes(version: Version) -> Iterator[tuple[str, bytes]]:
                     )
     for folder, entries in folders.items():
         yield f"{folder}index.json", mds.index(entries, version.recipe.tokenizer.dtype, version.recipe.mds)
-
-
-def _card(version: Version) -> bytes:
-    stats = version_stats(version)
-    front_matter: dict[str, object] = {"tags": ["raypipe"]}
-    # Files are named one by one: a glob would also match unpublished and superseded shards.
-    data_files = [
-        {"split": split, "path": paths}
-        for split, shards in version.splits.items()
-        if (paths := [shard.parquet.path for _, shard in shards if shard.parquet])
-    ]
-    if data_files:
-        # The `datasets` cache takes no notice of changed files, only of a changed description.
-        description = f"raypipe {fingerprint(data_files)}"
-        front_matter["configs"] = [
-            {"config_name": "default", "description": description, "data_files": data_files}
-        ]
-    split = max(stats["splits"], key=lambda name: stats["splits"][name]["rows"])
-    return _CARD.format(
-        front_matter=yaml.safe_dump(front_matter, sort_keys=False),
-        version=version.number,
-        tokenizer=_as_text(version.tokenizer.name),
-        **{key: f"`{stats['tokenizer'][key]}`" for key in ("prefix", "suffix", "dtype")},
-        packing=", ".join(f"{key} `{value}`" for key, value in stats["packing"].items() if value),
-        sources=_table(table_rows("source", stats["sources"])),
-        splits=_table(table_rows("split", stats["splits"])),
-        examples="\n".join(_EXAMPLES[format] for format in (None, *stats["formats"])).format(split=split),
-    ).encode()
-
-
-def _as_text(text: str) -> str:
-    """Users' text with everything that Markdown or HTML might act on spelled as an entity."""
-    return "".join(c if c.isalnum() or c in " ,./-" else f"&#{ord(c)};" for c in text)
-
-
-def _table(rows: list[list[str]]) -> str:
-    lines = [" | ".join(map(_as_text, row[:1])) + " | " + " | ".join(row[1:]) for row in rows]
-    lines.insert(1, " | ".join(["---", *["--:"] * (len(rows[0]) - 1)]))
-    return "\n".join(f"| {line} |" for line in lines)

@@ -81,6 +81,7 @@ def _given(value: Any) -> Any:
 
 
 def _absolute(path: str) -> str:
+    path = path.removeprefix("file://")
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 

@@ -1,0 +1,85 @@
+"""The dataset card: a summary for people, and the list of files that `datasets` loads."""
+
+import re
+
+import yaml
+
+from raypipe.display import table_rows
+from raypipe.hashing import fingerprint
+from raypipe.manifest.records import Version
+from raypipe.stats import version_stats
+
+_CARD = """\
+---
+{front_matter}---
+
+# Tokenized text, version {version}
+
+Written by raypipe, which replaces this file with each version.
+
+- Tokenizer: {tokenizer}. A document is {prefix} + its text + {suffix}.
+- Packing: {packing}.
+- Columns: `input_ids` ({dtype}, unpadded), `seq_lengths` (the documents or pieces in the row), `length`.
+
+{sources}
+
+{splits}
+
+With `PATH` as this folder:
+
+```python
+{examples}
+```
+"""
+_EXAMPLES = {
+    None: "raypipe.dataloader(PATH, split={split!r}, batch_size=8)",
+    "parquet": "datasets.load_dataset(PATH, split={split!r})",
+    "mds": 'streaming.StreamingDataset(remote=PATH + "/mds", split={split!r}, batch_size=8)',
+}
+
+
+def is_ours(card: bytes) -> bool:
+    return b"Written by raypipe" in card
+
+
+def listed_files(card: bytes) -> list[bytes]:
+    return re.findall(rb"- (parquet/\S+)", card)
+
+
+def render(version: Version) -> bytes:
+    stats = version_stats(version)
+    front_matter: dict[str, object] = {"tags": ["raypipe"]}
+    # Files are named one by one: a glob would also match unpublished and superseded shards.
+    data_files = [
+        {"split": split, "path": paths}
+        for split, shards in version.splits.items()
+        if (paths := [shard.parquet.path for _, shard in shards if shard.parquet])
+    ]
+    if data_files:
+        # The `datasets` cache takes no notice of changed files, only of a changed description.
+        description = f"raypipe {fingerprint(data_files)}"
+        front_matter["configs"] = [
+            {"config_name": "default", "description": description, "data_files": data_files}
+        ]
+    split = max(stats["splits"], key=lambda name: stats["splits"][name]["rows"])
+    return _CARD.format(
+        front_matter=yaml.safe_dump(front_matter, sort_keys=False),
+        version=version.number,
+        tokenizer=_as_text(version.tokenizer.name),
+        **{key: f"`{stats['tokenizer'][key]}`" for key in ("prefix", "suffix", "dtype")},
+        packing=", ".join(f"{key} `{value}`" for key, value in stats["packing"].items() if value),
+        sources=_table(table_rows("source", stats["sources"])),
+        splits=_table(table_rows("split", stats["splits"])),
+        examples="\n".join(_EXAMPLES[format] for format in (None, *stats["formats"])).format(split=split),
+    ).encode()
+
+
+def _as_text(text: str) -> str:
+    """Users' text with everything that Markdown or HTML might act on spelled as an entity."""
+    return "".join(c if c.isalnum() or c in " ,./-" else f"&#{ord(c)};" for c in text)
+
+
+def _table(rows: list[list[str]]) -> str:
+    lines = [" | ".join(map(_as_text, row[:1])) + " | " + " | ".join(row[1:]) for row in rows]
+    lines.insert(1, " | ".join(["---", *["--:"] * (len(rows[0]) - 1)]))
+    return "\n".join(f"| {line} |" for line in lines)
