@@ -142,7 +142,7 @@ def test_a_slow_build_does_not_take_a_number_that_gc_has_freed(town):
             town.build()
         gc(town.output)
 
-    slow, _ = interleave(town.build, two_versions_and_gc, at=4)
+    slow, _ = interleave(town.build, two_versions_and_gc, at=6)  # its unit is committed, and not yet its lock
     assert (slow.version, held(slow)) == (2, documents(*"abc"))
     assert store(town.output).version_numbers() == [2]
 
