@@ -6,6 +6,7 @@ import pytest
 import raypipe
 from raypipe.storage import Location
 from tests.support import gpt2_documents, pieces, snapshot, write, write_jsonl
+from tests.town import documents, held, texts_of
 
 
 @pytest.fixture
@@ -95,3 +96,29 @@ def test_a_record_can_be_created_only_once(bucket, tmp_path, remote):
     file = Location.of(f"{bucket.url if remote else tmp_path}/a/1.json", bucket.options)
     assert (file.create(b"first"), file.create(b"second"), file.read()) == (True, False, b"first")
     assert file.parent.children() == ["1.json"]
+
+
+@pytest.mark.parametrize("path", ["", "*.jsonl", "a.jsonl"])
+@pytest.mark.parametrize(("policy", "left"), [("keep", "ab"), ("drop", "b")])
+def test_a_source_that_is_emptied_follows_the_setting(town, tmp_path, path, policy, left):
+    town.put("a")
+    other = write_jsonl(tmp_path / "other.jsonl", texts_of("b"))
+    settings = {"sources": {"web": town.inputs / path, "other": other}, "on_deleted_input": policy}
+    town.build(**settings)
+    (town.inputs / "a.jsonl").unlink()
+    with pytest.raises(raypipe.ConfigError, match="no file matches"):
+        town.build(sources={"web": tmp_path / "i", "other": other}, on_deleted_input=policy)
+    with pytest.raises(raypipe.ConfigError, match="no file matches"):
+        town.build(sources=settings["sources"])
+    for _ in range(2):
+        assert held(town.build(**settings)) == documents(*left)
+
+
+def test_dropping_every_input_publishes_nothing(town, cli):
+    town.put("a")
+    town.build()
+    (town.inputs / "a.jsonl").unlink()
+    for command in ("plan", "build"):
+        status, _, err = cli(command, *town.arguments, "--set", "on_deleted_input=drop")
+        assert status == 1 and "Every input" in err
+    assert held(raypipe.open(town.output)) == documents("a")

@@ -1,6 +1,7 @@
 """List the files of a source that is given by paths."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from raypipe.config import Config, SourceConfig
@@ -34,8 +35,14 @@ class Listing:
     ignored: dict[str, str] = field(default_factory=dict)  # why each was passed over
 
 
-def list_paths(name: str, source: SourceConfig, config: Config, output: Location) -> Listing:
-    """Each file once, in order of name within each path. A path that gives no file is an error."""
+def list_paths(
+    name: str, source: SourceConfig, config: Config, output: Location, published: Collection[str] | None
+) -> Listing:
+    """Each file once, in order of name within each path.
+
+    `published` names the source's files in the newest version, and is None for a new source. A path that
+    gives no file is an error, unless its files were deleted and `on_deleted_input` allows that.
+    """
     files: dict[str, InputFile] = {}
     ignored: dict[str, str] = {}
     paths = source.path or ()
@@ -68,9 +75,18 @@ def list_paths(name: str, source: SourceConfig, config: Config, output: Location
                         "recorded since it may be secret. Put them in separate sources."
                     )
                 usable += 1
-        if not usable:
+        if not usable and (config.on_deleted_input == "fail" or not _was_emptied(location, published)):
             raise ConfigError(_nothing_found(name, location, ignored if matches else {}))
     return Listing(list(files.values()), {file: why for file, why in ignored.items() if file not in files})
+
+
+def _was_emptied(location: Location, published: Collection[str] | None) -> bool:
+    """As opposed to misspelt. A source whose rows have all been dropped may stay empty."""
+    stem = re.split(r"[*?\[]", str(location))[0]
+    below = stem if stem != str(location) else f"{stem}/"
+    return published is not None and (
+        not published or any(file == str(location) or file.startswith(below) for file in published)
+    )
 
 
 def input_file(

@@ -62,6 +62,8 @@ class Planner:
             *kept,
             *self._tasks_for([key for key in self._files if key not in covered]),
         ]
+        if not steps:
+            raise RaypipeError(f"Every input of {self._store.root} is gone, so nothing was published.")
         return Plan(
             self._previous,
             self._inventory,

@@ -26,10 +26,16 @@ def make_plan(
     """`scratch` is a local folder that must last as long as the plan."""
     with watch("list"):
         listings = {
-            name: list_paths(name, source, config, job.store.root)
+            name: list_paths(name, source, config, job.store.root, _published(previous, name))
             if source.path
             else list_dataset(name, source, config, job.store.root, scratch)
             for name, source in sorted(config.sources.items())
         }
     with watch("plan"):
         return Planner(job.store, config, job.recipe, previous, listings).plan(rebuild)
+
+
+def _published(version: Version | None, source: str) -> set[str] | None:
+    if version is None or source not in version.recipe.sources:
+        return None
+    return {part.file for unit in version.units if unit.source == source for part in unit.parts}
