@@ -85,15 +85,21 @@ def spread(values: list[float], digits: int = 1) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[Path]]:
+    """Adds the arguments that the benchmarks share, and lists the corpus."""
     parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a text field")
-    parser.add_argument("--peer-python", required=True, help="a Python that has datatrove")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     files = sorted(arguments.corpus.rglob("*.jsonl"))
     if not files:
         sys.exit(f"{arguments.corpus} holds no .jsonl file.")
+    return arguments, files
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", required=True, help="a Python that has datatrove")
+    arguments, files = parse(parser)
     corpus_bytes, cores = sum(file.stat().st_size for file in files), len(os.sched_getaffinity(0))
     tokenizer_file = hf_hub_download(TOKENIZER, "tokenizer.json")
 

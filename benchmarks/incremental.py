@@ -2,14 +2,13 @@
 
 import argparse
 import shutil
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import ray
-from build_speed import SEQ_LEN, TOKENIZER, spread
+from build_speed import SEQ_LEN, TOKENIZER, parse, spread
 
 import raypipe
 
@@ -31,14 +30,7 @@ def build(inputs: Path, output: Path) -> tuple[float, dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a text field")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    files = sorted(arguments.corpus.rglob("*.jsonl"))
-    if not files:
-        sys.exit(f"{arguments.corpus} holds no .jsonl file.")
-
+    arguments, files = parse(argparse.ArgumentParser(description=__doc__))
     whole, added, idle = [], [], []
     with tempfile.TemporaryDirectory() as folder:
         inputs, extra, output = (Path(folder, name) for name in ("inputs", "extra.jsonl", "output"))
