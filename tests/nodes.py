@@ -12,7 +12,9 @@ if __name__ == "__main__":
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     dashboard, metrics = map(int, sys.argv[1:])
-    cluster, small = Cluster(), {"num_cpus": 1, "object_store_memory": 200_000_000}
+    # The agent's default port is taken if another Ray runs here, and then no job can be submitted.
+    small = {"num_cpus": 1, "object_store_memory": 200_000_000, "dashboard_agent_listen_port": 0}
+    cluster = Cluster()
     try:
         node = cluster.add_node(
             include_dashboard=True,

@@ -152,8 +152,8 @@ def test_a_build_says_when_a_glob_would_mislead(town, cli):
 
 def test_nothing_of_other_peoples_is_deleted(four_versions, cli, tmp_path):
     output = four_versions.output
-    other = shutil.copytree(output / "parquet/train/web", tmp_path / "other")
-    (output / "parquet/train/linked").symlink_to(other)
+    other = shutil.copytree(output / "mds/train/web", tmp_path / "other")
+    (output / "mds/train/linked").symlink_to(other)
     names = [
         *("notes.txt", "parquet/train/web/mine.parquet", "mds/mine/index.json", ".raypipe/notes.json"),
         f"parquet/train/web/{'a' * 12}-000-{'b' * 16}.parquet",

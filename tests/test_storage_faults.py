@@ -38,12 +38,13 @@ def remote(bucket, options, without_ray):
 def test_a_passing_fault_on_every_kind_of_request_changes_no_byte(remote, bucket, proxy, fault):
     remote("clean")
     seen = Counter()
+    times = 2 if fault in ("reset", "lost reply") else 1  # aiohttp itself absorbs the first of these
 
-    def first_two_of_each(request):
+    def first_of_each(request):
         seen[request.method, request.path] += 1
-        return fault if seen[request.method, request.path] <= 2 else None
+        return fault if seen[request.method, request.path] <= times else None
 
-    proxy.fault = first_two_of_each
+    proxy.fault = first_of_each
     stats = remote().stats
     assert (stats["version"], stats["run"]["status"]) == (1, "published")
     assert stats["run"]["storage_retries"] > 10

@@ -1,7 +1,6 @@
 """Delete old versions, and the files of raypipe's that no kept version needs."""
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -116,8 +115,7 @@ def _unfinished(inventory: Inventory, unpublished: set[str]) -> set[str]:
 
 def _is_ours(store: Store, path: str) -> bool:
     """For a file that no record names: it is no link to elsewhere, and its name holds its content's hash."""
-    file = store.root / path
-    if file.is_local and os.path.realpath(file.path) != os.path.join(os.path.realpath(store.root.path), path):
+    if store.leads_elsewhere(path):
         return False
     match = layout.SHARD.fullmatch(path) or layout.SIDE_FILE.fullmatch(path)
-    return not match or digest(file.read_if_present() or b"").startswith(match["hash"])
+    return not match or digest((store.root / path).read_if_present() or b"").startswith(match["hash"])

@@ -1,5 +1,6 @@
 """Reads and writes the records and files of one dataset."""
 
+import os
 from dataclasses import dataclass
 
 import msgspec
@@ -72,6 +73,12 @@ class Store:
             return msgspec.json.decode((self.root / layout.unit(key)).read(), type=Unit)
         except (MissingFileError, msgspec.MsgspecError, ValueError):
             return None  # the unit is built again
+
+    def leads_elsewhere(self, path: str) -> bool:
+        """Whether a link is on the way to this file, which may then be another dataset's."""
+        top, _, rest = path.partition("/")  # a whole format may well be kept on another disk
+        expected = f"{os.path.realpath((self.root / top).path)}/{rest}"
+        return self.root.is_local and os.path.realpath((self.root / path).path) != expected
 
     def put(self, stem: str, extension: str, data: bytes | memoryview) -> StoredFile:
         """Write a file whose name ends in a hash of its content, so that it replaces nothing else."""

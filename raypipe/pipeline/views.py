@@ -67,7 +67,7 @@ def _obsolete(store: Store, wanted: Collection[str], present: Iterable[str]) -> 
         yield layout.CARD_STAND_IN
     for path in present:
         folder, _, name = path.rpartition("/")
-        if name == "index.json" and path not in wanted:
+        if name == "index.json" and path not in wanted and not store.leads_elsewhere(path):
             names = _BASENAME.findall((store.root / path).read_if_present() or b"")
             if names and all(layout.SHARD.fullmatch(f"{folder}/{name.decode()}") for name in names):
                 yield path

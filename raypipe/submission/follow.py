@@ -91,7 +91,8 @@ def _stopping_on_interrupt(api: JobsApi, job_id: str, say: Callable[[str], None]
             say(f"The job may still be running. {error}")
         raise
     except RaypipeError as error:
-        raise RaypipeError(f"{error} If the job {job_id} is running, submitting again reattaches.") from None
+        advice = f"If the job {job_id} is running, submitting again reattaches."
+        raise RaypipeError(f"{str(error).rstrip('.')}. {advice}") from None
     finally:
         if unhandled:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -96,7 +97,8 @@ class JobsApi:
 
 def _is_outage(error: BaseException) -> bool:
     """Ray reports a bad reply as a RuntimeError that gives the status in its text."""
-    return isinstance(error, OSError) or any(f"status code {code}" in str(error) for code in (502, 503, 504))
+    passing = re.search(r"status code 50[234]|No available agent", str(error))  # the last, while it starts
+    return isinstance(error, OSError) or bool(passing)
 
 
 def _client(address: str) -> Any:
