@@ -84,6 +84,9 @@ class Ragged:
         offsets = self.offsets[start : stop + 1]
         return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
+    def equals(self, other: Self) -> bool:
+        return np.array_equal(self.offsets, other.offsets) and np.array_equal(self.values, other.values)
+
     def without_empty(self) -> Self:
         return type(self)(self.values, self.offsets[np.append(self.lengths > 0, True)])
 

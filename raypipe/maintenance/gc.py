@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,11 +81,11 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
     spare = {path for path in spare if not path.startswith(layout.LOCKS)}
     unpublished = {
         unit.key: _paths(unit)
-        for unit in prefetched(store.committed, list(_keys(spare - retired)), _THREADS, 4 * _THREADS)
+        for unit in prefetched(store.committed, layout.unit_keys(spare - retired), _THREADS, 4 * _THREADS)
         if unit
     }
     unfinished = _unfinished(inventory, spare - retired)
-    unfinished |= {path for key in _keys(unfinished) for path in unpublished.get(key, ())} & spare
+    unfinished |= {path for key in layout.unit_keys(unfinished) for path in unpublished.get(key, ())} & spare
 
     recorded = retired | {path for paths in unpublished.values() for path in paths}
     doomed = sorted(path for path in spare - unfinished if path in recorded or _is_ours(store, path))
@@ -97,10 +96,6 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
 
 def _paths(unit: Unit) -> list[str]:
     return [layout.unit(unit.key), *(file.path for file in unit.files)]
-
-
-def _keys(paths: set[str]) -> Iterator[str]:
-    return (match[1] for match in map(layout.UNIT.fullmatch, paths) if match)
 
 
 def _unfinished(inventory: Inventory, unpublished: set[str]) -> set[str]:

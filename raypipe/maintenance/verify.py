@@ -112,7 +112,7 @@ def _check_shard(store: Store, recipe: Recipe, shard: Shard) -> list[_Problem]:
         problems += (
             _Problem(path, f"its rows are not those in {other}", mark=True)
             for other, theirs in formats
-            if not _equal(rows, theirs)
+            if not (rows.input_ids.equals(theirs.input_ids) and rows.seq_lengths.equals(theirs.seq_lengths))
         )
         formats.append((path, rows))
     return problems
@@ -126,10 +126,3 @@ def _miscounts(rows: Rows, shard: Shard, recipe: Recipe) -> Iterator[str]:
         yield "a row's seq_lengths do not add up to its length"
     if recipe.seq_len and rows.input_ids.lengths.max(initial=0) > recipe.seq_len:
         yield f"a row is longer than {recipe.seq_len:,} tokens"
-
-
-def _equal(one: Rows, other: Rows) -> bool:
-    return all(
-        np.array_equal(ours.values, theirs.values) and np.array_equal(ours.offsets, theirs.offsets)
-        for ours, theirs in ((one.input_ids, other.input_ids), (one.seq_lengths, other.seq_lengths))
-    )

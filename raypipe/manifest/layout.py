@@ -1,6 +1,7 @@
 """Where things are in a dataset, as paths from its root. docs/format.md describes them."""
 
 import re
+from collections.abc import Iterable
 
 from raypipe.hashing import fingerprint
 
@@ -29,6 +30,11 @@ def version(number: int) -> str:
 
 def unit(key: str) -> str:
     return f"{STATE}/units/{key}.json"
+
+
+def unit_keys(paths: Iterable[str]) -> list[str]:
+    """Of the commit records among some paths."""
+    return [match[1] for match in map(UNIT.fullmatch, paths) if match]
 
 
 def run(run_id: str) -> str:

@@ -19,7 +19,6 @@ from raypipe.pipeline.reading import Chunk
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Attempt, Job
 from raypipe.rows import Ragged, offsets_of, spans
-from raypipe.storage import Location
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.encoder import Encoder, cached_encoder
 from raypipe.tokenize.guard import MismatchError
@@ -77,8 +76,7 @@ def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]
         if part.bytes > _SPOT_BYTES and splits_by_bytes(file.format, file.codec, reading):
             start = part.start + position - int(starts[index])
             part = msgspec.structs.replace(part, start=start, stop=min(start + _SPOT_BYTES, file.size))
-        if file.staged_from:
-            file = replace(file, location=Location.of(file.staged_from))
+        file = replace(file, location=file.on_driver)
         if part not in seen:
             seen[part] = spot = _spot(job, replace(tasks[0], parts=(part,), files=(file,)), encoder)
         elif spot := seen[part]:

@@ -28,6 +28,11 @@ class InputFile:
     codec: str | None = None
     staged_from: str | None = None  # a file on the driver that must be copied to `location` first
 
+    @property
+    def on_driver(self) -> Location:
+        """Where the driver can read it before the build has begun."""
+        return Location.of(self.staged_from) if self.staged_from else self.location
+
 
 @dataclass
 class Listing:

@@ -127,9 +127,9 @@ class Planner:
 
     def _finished_bundles(self, wanted: set[FileKey]) -> Iterator[Task]:
         """Unpublished units of whole files that still hold, without any file twice."""
-        recent = map(layout.UNIT.fullmatch, sorted(self._inventory.since_newest_version()))
+        recent = layout.unit_keys(sorted(self._inventory.since_newest_version()))
         published = {unit.key for unit in self._previous.units} if self._previous else set()
-        keys = [match[1] for match in recent if match and match[1] not in published]
+        keys = [key for key in recent if key not in published]
         for unit in filter(None, prefetched(self._store.committed, keys, threads=16, depth=64)):
             files = _keys([unit]).keys()
             if unit.parts[0].stop is not None or not files <= wanted or self._gone_and_changed(unit)[1]:

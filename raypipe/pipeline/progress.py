@@ -55,11 +55,9 @@ class Progress:
 
     def advance(self, size: int, tokens: int = 0) -> None:
         with self._lock:
-            self._count, self._bytes, self._tokens = (
-                self._count + 1,
-                self._bytes + size,
-                self._tokens + tokens,
-            )
+            self._count += 1
+            self._bytes += size
+            self._tokens += tokens
 
     def finish(self) -> None:
         with self._lock:

@@ -16,7 +16,6 @@ from raypipe.pipeline.inputs import InputFile
 from raypipe.pipeline.readers.columnar import row_groups
 from raypipe.pipeline.readers.registry import splits_by_bytes
 from raypipe.prefetch import prefetched
-from raypipe.storage import Location
 
 _INFLATION = 3  # about what text gains when decompressed
 _MOST_FILES = 10_000  # each costs a request, however small it is
@@ -95,9 +94,8 @@ def _even_ranges(total: int, count: int) -> Iterator[tuple[int, int]]:
 
 
 def _row_ranges(file: InputFile, config: ReadConfig, unit_bytes: int) -> list[Part]:
-    location = Location.of(file.staged_from) if file.staged_from else file.location
     try:
-        groups = row_groups(location, file.size, config.text_field)
+        groups = row_groups(file.on_driver, file.size, config.text_field)
     except RaypipeError:
         raise
     except Exception as error:

@@ -73,5 +73,4 @@ class GuardedEngine:
         return ids
 
     def _agrees(self, texts: pa.LargeStringArray, ids: Ragged) -> bool:
-        expected = encode(self._reference, texts)
-        return np.array_equal(ids.offsets, expected.offsets) and np.array_equal(ids.values, expected.values)
+        return ids.equals(encode(self._reference, texts))
