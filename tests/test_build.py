@@ -1,5 +1,7 @@
 import json
 import os
+import threading
+import time
 from itertools import chain
 
 import datasets
@@ -211,3 +213,20 @@ def test_a_unit_that_always_kills_its_worker_ends_the_run(build, corpus, monkeyp
     monkeypatch.setattr("raypipe.pipeline.execute.build_unit", lambda *_: os._exit(1))
     with pytest.raises(raypipe.RaypipeError, match=r"Ray could not run a unit: .*part-0\.jsonl"):
         build(corpus)
+
+
+def test_a_failed_build_leaves_no_thread_that_could_call_ray(build, tmp_path, monkeypatch):
+    from ray.data._internal.execution.streaming_executor import StreamingExecutor
+
+    honest, late = StreamingExecutor.shutdown, []
+
+    def shutdown(*arguments, **options):
+        if threading.current_thread() is not threading.main_thread():
+            late.append(threading.current_thread())
+            time.sleep(0.5)
+        honest(*arguments, **options)
+
+    monkeypatch.setattr(StreamingExecutor, "shutdown", shutdown)
+    with pytest.raises(raypipe.RaypipeError, match="line 1"):
+        build(write(tmp_path / "in.jsonl", b"oops\n"))
+    assert late and not any(thread.is_alive() for thread in late)

@@ -137,7 +137,9 @@ def test_the_exit_status_follows_the_job_on_each_retry(service, bucket, job):
         # Ray would take this variable over --address.
         result = run(*job, env={"RAY_ADDRESS": f"http://127.0.0.1:{free_port()}"})
         assert (result.returncode, result.stdout) == (1, "")
-        assert result.stderr.splitlines()[-1].startswith(f"raypipe: {bucket.url}/in/a.jsonl, line 1")
+        assert result.stderr.splitlines()[-1].startswith(f"raypipe: {bucket.url}/in/a.jsonl, line 1"), (
+            result.stderr
+        )
     assert run(*job, "--set", f"sources.web={bucket.url}/absent").returncode == 2
 
 

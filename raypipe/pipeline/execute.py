@@ -2,7 +2,8 @@
 
 import contextlib
 import pickle
-from collections.abc import Generator, Sequence
+import threading
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from raypipe.config import RayConfig
@@ -21,6 +22,8 @@ from raypipe.pipeline.worker import Failure, Report, build_unit
 # For workers that die before a unit can count it. Ray Data's own default is no limit.
 _RETRIES = 2 * MOST_CRASHES
 _LEAST_TASKS_QUEUED = 64  # more than a small cluster can run, so that an autoscaler sees demand
+_DATA_THREADS = ("iter_threaded", "StreamingExecutor", "ray-data")
+_SETTLE_SECONDS = 10
 
 
 def execute(
@@ -43,7 +46,7 @@ def execute(
         if not ray.available_resources().get("CPU"):
             progress.say("The Ray cluster has no free CPU. Waiting for one.")
         try:
-            with run.stages("units"), contextlib.closing(reports):
+            with run.stages("units"), _awaiting_threads(), contextlib.closing(reports):
                 units = _collect(reports, Metrics(str(job.store.root)), progress, run)
         except ray.exceptions.RayError as error:
             waiting = next((task for task in tasks if task.key not in run.built), tasks[0])
@@ -55,6 +58,21 @@ def execute(
         with run.stages("ray"):
             stack.close()
     return units
+
+
+@contextlib.contextmanager
+def _awaiting_threads() -> Iterator[None]:
+    """Ray Data's threads outlive a dataset that is left early.
+
+    If one calls Ray after `ray.shutdown`, Ray ends the whole process, and the failure is never told.
+    """
+    before = set(threading.enumerate())
+    try:
+        yield
+    finally:
+        for thread in set(threading.enumerate()) - before:
+            if thread.name.startswith(_DATA_THREADS) and thread.is_alive():
+                thread.join(_SETTLE_SECONDS)
 
 
 def _collect(

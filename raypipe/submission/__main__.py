@@ -1,22 +1,32 @@
 """What a submitted job runs on the cluster's head:  python -m raypipe.submission JOB.yaml [--rebuild]"""
 
+import contextlib
 import json
 import sys
+import traceback
 
 from raypipe.config import load_config
-from raypipe.errors import ConfigError, RaypipeError
+from raypipe.errors import ConfigError, RaypipeError, describe, scrub
 from raypipe.pipeline.build import run_build
+from raypipe.pipeline.cluster import connected
 from raypipe.submission.follow import RESULT
 
 
-def main(config: str, *flags: str) -> int:
+def main(path: str, *flags: str) -> int:
     result: dict[str, object]
-    try:
-        data = run_build(load_config(config), "--rebuild" in flags, show_progress=True)
-        result, status = {"stats": {"output": data.url, **data.stats}}, 0
-    except RaypipeError as error:
-        result, status = {"error": str(error)}, 2 if isinstance(error, ConfigError) else 1
-    print(f"\n{RESULT}{json.dumps(result)}", flush=True)
+    # The result is printed before leaving Ray, so that nothing in its shutdown can take it away.
+    with contextlib.ExitStack() as stack:
+        try:
+            config = load_config(path)
+            stack.enter_context(connected(config.ray))
+            data = run_build(config, "--rebuild" in flags, show_progress=True)
+            result, status = {"stats": {"output": data.url, **data.stats}}, 0
+        except RaypipeError as error:
+            result, status = {"error": str(error)}, 2 if isinstance(error, ConfigError) else 1
+        except Exception as error:
+            print(scrub(traceback.format_exc()), file=sys.stderr)
+            result, status = {"error": f"unexpected {type(error).__name__}: {describe(error)}"}, 1
+        print(f"\n{RESULT}{json.dumps(result)}", flush=True)
     return status
 
 

@@ -36,14 +36,14 @@ def run_job(request: Request, address: str | None, show_log: bool) -> dict[str, 
             api.start(request, job_id)
         say(f"{'Reattached to' if is_running else 'Submitted'} the job {job_id} at {api.name}")
         job, result = _follow(api, job_id, say)
-    if job.status == "SUCCEEDED" and "stats" in result:
+    if job.status != "STOPPED" and "stats" in result:  # published, however the process then ended
         return result["stats"]
+    message = result.get("error") or job.message or ""
+    hint = " If the nodes lack raypipe's dependencies, pass --install." * ("ModuleNotFoundError" in message)
     if "error" in result:
-        raise (ConfigError if job.driver_exit_code == 2 else RaypipeError)(result["error"])
+        raise (ConfigError if job.driver_exit_code == 2 else RaypipeError)(message + hint)
     if job.status == "STOPPED":
         raise RaypipeError(f"The job {job_id} was stopped. Finished work is kept; submit it again to go on.")
-    message = job.message or ""
-    hint = " If the nodes lack raypipe's dependencies, pass --install." * ("ModuleNotFoundError" in message)
     cause = describe(Exception(message)).partition(", last available logs")[0]
     raise RaypipeError(f"The job {job_id} ended without a result: {cause.rstrip('.')}.{hint}")
 
