@@ -8,6 +8,7 @@ pip:
   - awkward>=2.8
   - backports-zstd>=1.0; python_version < '3.14'
   - datasets>=4.0
+  - filelock>=3.13
   - fsspec>=2025.3
   - gigatoken<0.11,>=0.10
   - huggingface-hub>=1.0

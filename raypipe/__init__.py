@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Submodules are private.
 """
 
-from raypipe.api import build, dataloader, open, submit
+from raypipe.api import build, build_text_dataloader, dataloader, open, submit
 from raypipe.config import Config
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, RaypipeError
@@ -19,6 +19,7 @@ __all__ = [
     "RaypipeError",
     "Split",
     "build",
+    "build_text_dataloader",
     "dataloader",
     "open",
     "submit",

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from raypipe.config import Config, load_config
+from raypipe.config import Config, load_config, loader_settings, parse_overrides, plain
 from raypipe.dataset import Dataset, Split
 from raypipe.display import summary
 from raypipe.errors import ConfigError
 from raypipe.manifest.store import Store
 from raypipe.storage import Location
-from raypipe.training.loader import Loader, LoaderConfig
+from raypipe.training.loader import Loader
+from raypipe.training.opening import Opener
 
 if TYPE_CHECKING:
     import datasets
@@ -102,33 +103,46 @@ def open(
 
 
 def dataloader(
-    data: Path | Dataset | Split,
-    split: str = "train",
+    data: Path | Dataset | Split | None = None,
+    split: str | None = None,
     *,
-    batch_size: int = 1,
-    num_workers: int = 0,
-    prefetch_factor: int | None = None,
-    drop_last: bool = False,
-    version: int | None = None,
-    storage_options: Mapping[str, Any] | None = None,
+    config: Path | Mapping[str, Any] | Config | None = None,
+    overrides: Sequence[str] = (),
+    **settings: Any,
 ) -> Loader:
     """Batches of `input_ids`, `attention_mask`, `position_ids` and `labels`, as int64 tensors.
 
-    `num_workers` threads each keep `prefetch_factor` batches (None means 2) ahead of the trainer.
-    With no workers, a batch is read when it is asked for.
+    `data` is a raypipe dataset, a split of one, or the URL of one or of another tool's MDS. The split
+    defaults to train. docs/loader.md lists the settings: batch_size, num_workers, prefetch_factor,
+    drop_last, shuffle, streams, mlm_probability, sequence_packing, version, storage_options and more.
+
+    They come from the dataset's stored defaults, then `config` (a YAML file or a dict, of a loader or a
+    whole job), then keywords, then `overrides` such as "streams.web.proportion=0.5". The later wins.
     """
-    config = LoaderConfig.checked(
-        {
-            "batch_size": batch_size,
-            "num_workers": num_workers,
-            "prefetch_factor": prefetch_factor,
-            "drop_last": drop_last,
-        }
-    )
-    if not isinstance(data, Dataset | Split):
-        data = open(data, version, storage_options=storage_options)
-    elif version is not None or storage_options is not None:
+    given, origin = loader_settings(config)
+    given |= {key: plain(value) for key, value in settings.items()}
+    if split is not None:
+        given["split"] = split
+    opened = data if isinstance(data, Dataset | Split) else None
+    if data is None:
+        given = origin | given
+    elif given.get("remote"):
+        raise ConfigError("The data is named twice: by the first argument, and by remote.")
+    elif opened is None:
+        given = origin | given | {"remote": data}
+    elif settings.get("version") is not None or settings.get("storage_options") is not None:
         raise ConfigError(
             "version and storage_options go with a URL. For an open dataset, pass them to open."
         )
-    return Loader(data if isinstance(data, Split) else data[split], config)
+    return Loader(*Opener(opened).resolve(given, parse_overrides(overrides)))
+
+
+def build_text_dataloader(
+    cfg: Any, tokenizer: Any, device_batch_size: int, device_microbatch_size: int | None = None
+) -> Loader:
+    """A loader for ModernBERT's `train_loader` or `eval_loader` section, with batches in its shapes."""
+    from raypipe.training.composer import ComposerLoader
+    from raypipe.training.modernbert import translate
+
+    config, shape = translate(cfg, tokenizer, device_batch_size, device_microbatch_size)
+    return ComposerLoader(Opener(None).streams(config), config, shape)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +45,7 @@ def pack(documents: Ragged, packing: PackingConfig, seed: int) -> Packed:
         row_bounds = np.arange(len(pieces) + 1)
     opens_document = np.isin(pieces.offsets[:-1], documents.offsets)
     if packing.strategy == "best_fit":
-        row_of = _best_fit(pieces.lengths, seq_len)
+        row_of = best_fit(pieces.lengths, seq_len)
         # Best fit makes rows in order of length. The seed comes from the content, not from its path.
         shuffle = permutation(int(row_of.max()) + 1, xxhash.xxh3_64_intdigest(pieces.offsets.data, seed))
         order = np.argsort(shuffle[row_of], kind="stable")
@@ -57,11 +58,16 @@ def pack(documents: Ragged, packing: PackingConfig, seed: int) -> Packed:
     return Packed(rows, int(opens_document.sum()))
 
 
-def _best_fit(lengths: Ints, seq_len: int) -> Ints:
-    """The row of each piece: longest first, each into the fullest row that has room for it."""
-    rooms: list[int] = []  # the distinct amounts of free room, ascending
+def best_fit(lengths: Ints, seq_len: int, begun: Sequence[int] = ()) -> Ints:
+    """The row of each piece: longest first, each into the fullest row that has room for it.
+
+    `begun` gives the free room in rows that exist already.
+    """
+    rooms = sorted(set(begun))  # the distinct amounts of free room, ascending
     rows_with: dict[int, list[int]] = defaultdict(list)
-    rows, runs, row_count = [], [], 0
+    for row, room in enumerate(begun):
+        rows_with[room].append(row)
+    rows, runs, row_count = [], [], len(begun)
     distinct, counts = np.unique(lengths, return_counts=True)
     for length, left in zip(distinct[::-1].tolist(), counts[::-1].tolist(), strict=True):
         while left:
@@ -83,5 +89,5 @@ def _best_fit(lengths: Ints, seq_len: int) -> Ints:
                     insort(rooms, room)
                 rows_with[room].append(row)
     row_of = np.empty(len(lengths), np.int64)
-    row_of[np.argsort(-lengths, kind="stable")] = np.repeat(rows, runs)
+    row_of[np.argsort(-lengths, kind="stable")] = np.repeat(rows, np.array(runs, np.int64))
     return row_of

@@ -32,7 +32,7 @@ def with_set(*assignments):
         ("tokenizer.eos=[SEP]", 'in quotes like "[SEP]"'),
         ("mds.compression=gzip", "such as zstd:7"),
         ("output.path=x", '"output" is not a section'),
-        ("no-equals", "--set takes dotted.key=value"),
+        ("no-equals", "An override is dotted.key=value"),
     ],
 )
 def test_a_wrong_setting_is_named(assignment, message):

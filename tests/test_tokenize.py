@@ -15,11 +15,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import raypipe
 from raypipe.config import load_config
-from raypipe.pipeline.tokenizer_files import fetch_tokenizer
 from raypipe.rows import Ragged
 from raypipe.tokenize import fast
 from raypipe.tokenize.encoder import Encoder, add_special_tokens
 from raypipe.tokenize.screen import Screen
+from raypipe.tokenizer_files import fetch_tokenizer
 from tests import tokenizer_zoo as zoo
 from tests.support import EOS, GPT2, gpt2_documents, hub_file, pieces, write, write_jsonl
 from tests.tokenizer_zoo import BERT, MODERNBERT, ROBERTA, SMOLLM2, T5, reference_ids
@@ -42,7 +42,9 @@ def file_of(tmp_path_factory):
 
 def resolve(name, **settings):
     tokenizer = {"name": name, **settings}
-    return fetch_tokenizer(load_config({"output": "out", "sources": {"a": "in"}, "tokenizer": tokenizer}))
+    return fetch_tokenizer(
+        load_config({"output": "out", "sources": {"a": "in"}, "tokenizer": tokenizer}).tokenizer, {}
+    )
 
 
 def encode(encoder, texts):

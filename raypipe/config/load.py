@@ -1,6 +1,7 @@
-"""Turn a YAML file, a dict and dotted overrides into one checked Config."""
+"""Turn a YAML file, a dict and dotted overrides into a job's or a loader's settings."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,12 +45,14 @@ def _read_yaml(path: str) -> Any:
         raise ConfigError(f"Cannot read the config {name}: {describe(error)}") from None
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A copy made of dicts, so that overrides never reach the caller's objects."""
     if isinstance(value, BaseModel):
-        return {key: _plain(getattr(value, key)) for key in value.model_fields_set}
+        return {key: plain(getattr(value, key)) for key in value.model_fields_set}
+    if type(value).__module__.startswith("omegaconf."):  # as trainers hold their configs
+        return sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True)
     # Exact types only: a DatasetDict is a dict too.
-    return {key: _plain(item) for key, item in value.items()} if type(value) is dict else value
+    return {key: plain(item) for key, item in value.items()} if type(value) is dict else value
 
 
 def _expand(settings: dict[str, Any]) -> None:
@@ -70,7 +73,7 @@ def _override(settings: dict[str, Any], dotted: str, value: Any) -> None:
         settings = settings[section]
         if not isinstance(settings, dict):
             raise ConfigError(f'Cannot set {dotted}: "{section}" is not a section.')
-    settings[last] = _plain(value)
+    settings[last] = plain(value)
 
 
 def parse_overrides(assignments: Iterable[str]) -> list[tuple[str, Any]]:
@@ -79,7 +82,7 @@ def parse_overrides(assignments: Iterable[str]) -> list[tuple[str, Any]]:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not (key.strip() and equals):
-            raise ConfigError(f'--set takes dotted.key=value, not "{assignment}".')
+            raise ConfigError(f'An override is dotted.key=value, not "{assignment}".')
         try:
             value = yaml.load(text, _Loader)
         except yaml.YAMLError:
@@ -88,13 +91,37 @@ def parse_overrides(assignments: Iterable[str]) -> list[tuple[str, Any]]:
     return overrides
 
 
+def _read(base: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Any:
+    given = _read_yaml(os.fspath(base)) if isinstance(base, str | os.PathLike) else base
+    return plain(dict(given) if isinstance(given, Mapping) else given or {})
+
+
+def loader_settings(base: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> tuple[Any, Any]:
+    """Unchecked settings, and what a job's config says of where its output is."""
+    settings = _read(base)
+    if not isinstance(settings, dict):
+        raise ConfigError("A loader's config is a mapping, with keys such as batch_size.")
+    if not {"output", "sources", "loader"} & settings.keys():
+        return settings, {}
+    if unknown := settings.keys() - Config.model_fields.keys():
+        raise ConfigError(f'"{min(map(str, unknown))}" is no key of a job. The loader\'s go under "loader".')
+    origin = {"remote": settings.get("output"), "storage_options": settings.get("storage_options")}
+    return _read(settings.get("loader")), {key: value for key, value in origin.items() if value}
+
+
+def with_overrides(settings: dict[str, Any], overrides: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    settings = plain(settings)
+    for key, value in overrides:
+        _override(settings, key, value)
+    return settings
+
+
 def load_config(
     base: str | os.PathLike[str] | Mapping[str, Any] | Config | None,
     overrides: Iterable[tuple[str, Any]] = (),
 ) -> Config:
     """Each override replaces the value at its dotted key, in order."""
-    given = _read_yaml(os.fspath(base)) if isinstance(base, str | os.PathLike) else base
-    settings = _plain(dict(given) if isinstance(given, Mapping) else given or {})
+    settings = _read(base)
     if not isinstance(settings, dict):
         raise ConfigError("A config is a mapping with the keys output, sources and tokenizer.")
     _expand(settings)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator, model_validator
 
+from raypipe.config.loader import storable
 from raypipe.config.section import Count, Section, Share, Text
 
 DEFAULT_SEQ_LEN = 2048
@@ -36,7 +37,7 @@ class ReadConfig(Section):
     """How a source's files become documents."""
 
     text_field: Text = "text"
-    format: Literal["jsonl", "parquet", "arrow", "csv", "tsv", "text"] | None = None
+    format: Literal["jsonl", "parquet", "arrow", "csv", "tsv", "text", "mds"] | None = None
     sample_by: Literal["line", "document"] = "line"
     encoding: str = "utf-8"
     delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$')] | None = None
@@ -155,6 +156,7 @@ class Config(Section):
     preset: None = None
     storage_options: dict[str, Any] = Field({}, repr=False)
     ray: RayConfig = RayConfig()
+    loader: Annotated[dict[str, Any], AfterValidator(storable)] = {}  # noqa: RUF012
 
     @field_validator("splits")
     @classmethod
@@ -163,8 +165,19 @@ class Config(Section):
             raise ValueError(f"the shares add up to {total:g}, and must add up to 1")
         return dict(sorted(splits.items()))
 
+    @model_validator(mode="after")
+    def _streams_are_sources(self) -> Self:
+        for name, stream in (self.loader.get("streams") or {}).items():
+            if (stream.get("source") or name) not in self.sources:
+                raise ValueError(f"loader.streams.{name} is none of the sources: {', '.join(self.sources)}")
+        return self
+
     def options_for(self, url: str, source: SourceConfig | None = None) -> dict[str, Any]:
-        """The job's storage options are for its object store; the Hub and web servers reject them."""
         if source and source.storage_options is not None:
             return source.storage_options
-        return {} if url.startswith(("hf://", "http://", "https://")) else self.storage_options
+        return shared_options(url, self.storage_options)
+
+
+def shared_options(url: str, options: dict[str, Any]) -> dict[str, Any]:
+    """A job's or a loader's storage options are for its object store; the Hub and web servers reject them."""
+    return {} if url.startswith(("hf://", "http://", "https://")) else options

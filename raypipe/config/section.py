@@ -27,6 +27,8 @@ def _is_consequence(problem: Any) -> bool:
 
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+Quantity = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
 
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from raypipe.dataset.shards import Shards
 from raypipe.dataset.split import Split
 from raypipe.display import html_summary
 from raypipe.errors import ConfigError
@@ -44,7 +43,7 @@ class Dataset(Mapping[str, Split]):
         if split not in self._version.splits:
             raise NoSuchSplitError(f'{self.url} has no split "{split}". It has: {", ".join(self)}.')
         if split not in self._splits:
-            self._splits[split] = Split(Shards(self._store, self._version, split))
+            self._splits[split] = Split(self._store, self._version, split)
         return self._splits[split]
 
     def __iter__(self) -> Iterator[str]:

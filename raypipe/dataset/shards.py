@@ -24,13 +24,11 @@ class Shards:
     """Threads may share it, and it can be pickled."""
 
     def __init__(self, store: Store, version: Version, split: str) -> None:
-        recipe, special_ids = version.recipe, version.tokenizer.special_ids
+        recipe = version.recipe
         self.store = store
         self.shards = [shard for _, shard in version.splits[split]]
         self.starts = offsets_of([shard.rows for shard in self.shards])
         self.dtype = recipe.tokenizer.dtype
-        self.pad_id = special_ids.get("pad", special_ids.get("eos", 0))
-        self.packed_length = None if recipe.packing["strategy"] == "none" else recipe.seq_len
         self._compressed = "mds" in recipe.formats and recipe.mds.compression is not None
         # Plain MDS is the cheapest to read a few rows from, and compressed MDS the dearest.
         self._use_mds = "mds" in recipe.formats and not (self._compressed and "parquet" in recipe.formats)
@@ -51,9 +49,10 @@ class Shards:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint([self._file(shard).digest for shard in self.shards])
+        return fingerprint([self.file(shard).digest for shard in self.shards])
 
-    def _file(self, shard: Shard) -> StoredFile:
+    def file(self, shard: Shard) -> StoredFile:
+        """In the format that is read."""
         file = shard.mds if self._use_mds else shard.parquet
         if file is None:
             raise RaypipeError(f"The version record of {self.store.root} is damaged: a shard has no file.")
@@ -61,7 +60,7 @@ class Shards:
 
     def _open(self, index: int) -> MdsReader | ParquetReader:
         shard = self.shards[index]
-        file = self._file(shard)
+        file = self.file(shard)
         if self._use_mds:
             return MdsReader(self.store.root / file.path, shard.rows, self.dtype, self._compressed)
         return ParquetReader(self.store.root / file.path, file.bytes)
@@ -73,7 +72,7 @@ class Shards:
         except RaypipeError:
             raise
         except Exception as error:
-            file = self.store.root / self._file(self.shards[index]).path
+            file = self.store.root / self.file(self.shards[index]).path
             raise RaypipeError(f"{file} is damaged: {describe(error)}") from error
 
     def read(self, start: int, stop: int) -> Rows:

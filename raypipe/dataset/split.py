@@ -8,14 +8,17 @@ import numpy as np
 
 from raypipe.dataset import convert
 from raypipe.dataset.shards import Shards
+from raypipe.manifest.records import Version
+from raypipe.manifest.store import Store
 from raypipe.rows import Ints
 
 
 class Split:
     """Rows by number, each a dict of `input_ids` and `seq_lengths` (int64 arrays) and `length`."""
 
-    def __init__(self, shards: Shards) -> None:
-        self._shards = shards
+    def __init__(self, store: Store, version: Version, name: str) -> None:
+        self._store, self._version, self._name = store, version, name
+        self._shards = Shards(store, version, name)
 
     def __len__(self) -> int:
         return len(self._shards)

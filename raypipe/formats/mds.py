@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from raypipe.config import MdsConfig
+from raypipe.formats.mds_index import Column
 from raypipe.formats.zstd import zstd
 from raypipe.rows import Ragged, Rows, offsets_of
 from raypipe.storage import Location
@@ -38,12 +39,19 @@ def extension(config: MdsConfig) -> str:
     return ".mds.zstd" if config.compression else ".mds"
 
 
+def columns(dtype: str) -> tuple[Column, ...]:
+    return (
+        Column("input_ids", f"ndarray:{dtype}", None),
+        Column("length", "int", 8),
+        Column("seq_lengths", "json", None),  # a second ragged array would break ModernBERT's padded loader
+    )
+
+
 def _description(dtype: str, config: MdsConfig) -> dict[str, Any]:
     return {
-        # seq_lengths is JSON because a second ragged array breaks ModernBERT's padded loader.
-        "column_encodings": [f"ndarray:{dtype}", "int", "json"],
-        "column_names": ["input_ids", "length", "seq_lengths"],
-        "column_sizes": [None, 8, None],
+        "column_encodings": [column.encoding for column in columns(dtype)],
+        "column_names": [column.name for column in columns(dtype)],
+        "column_sizes": [column.size for column in columns(dtype)],
         "compression": config.compression,
         "format": "mds",
         "hashes": list(config.hashes),
@@ -52,7 +60,7 @@ def _description(dtype: str, config: MdsConfig) -> dict[str, Any]:
     }
 
 
-def _hashes(data: bytes, names: Iterable[str]) -> dict[str, str]:
+def hashes(data: Any, names: Iterable[str]) -> dict[str, str]:
     return {
         name: getattr(xxhash if name.startswith("xxh") else hashlib, name)(data).hexdigest() for name in names
     }
@@ -74,9 +82,9 @@ def encode(rows: Rows, config: MdsConfig) -> tuple[bytes, MdsDetails]:
     # struct refuses an offset past 32 bits, where a NumPy cast would wrap it.
     raw = b"".join([struct.pack(f"<{len(rows) + 2}I", len(rows), *offsets.tolist()), description, *parts])
     if not config.compression:
-        return raw, MdsDetails(len(raw), _hashes(raw, config.hashes), None)
+        return raw, MdsDetails(len(raw), hashes(raw, config.hashes), None)
     packed = zstd.compress(raw, int(config.compression.partition(":")[2] or 3))
-    return packed, MdsDetails(len(raw), _hashes(raw, config.hashes), _hashes(packed, config.hashes))
+    return packed, MdsDetails(len(raw), hashes(raw, config.hashes), hashes(packed, config.hashes))
 
 
 def index(shards: Iterable[tuple[str, int, int, MdsDetails]], dtype: str, config: MdsConfig) -> bytes:
@@ -99,8 +107,8 @@ def index(shards: Iterable[tuple[str, int, int, MdsDetails]], dtype: str, config
 def decode(data: bytes, details: MdsDetails, dtype: str, config: MdsConfig) -> Rows:
     """A whole shard, checked against the size and the hashes that its index gives to other readers."""
     raw = zstd.decompress(data) if config.compression else data
-    zip_hashes = _hashes(data, config.hashes) if config.compression else None
-    if MdsDetails(len(raw), _hashes(raw, config.hashes), zip_hashes) != details:
+    zip_hashes = hashes(data, config.hashes) if config.compression else None
+    if MdsDetails(len(raw), hashes(raw, config.hashes), zip_hashes) != details:
         raise ValueError("its size or hashes are not those in the index")
     (count,) = struct.unpack_from("<I", raw)
     return _rows(raw, np.frombuffer(raw, "<u4", count, 4).tolist(), np.dtype(dtype))

@@ -28,8 +28,8 @@ def encode(rows: Rows, config: ParquetConfig) -> memoryview:
     return memoryview(sink.getvalue())
 
 
-def decode(data: bytes) -> Rows:
-    return Rows.from_table(pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False))
+def decode(data: Any) -> Rows:
+    return Rows.from_table(pq.ParquetFile(pa.BufferReader(pa.py_buffer(data))).read(use_threads=False))
 
 
 class ParquetReader:

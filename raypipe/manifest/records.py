@@ -147,7 +147,7 @@ class StoredTokenizer(Struct, frozen=True):
     special_ids: dict[str, int]
 
 
-class Version(Struct, frozen=True, dict=True):
+class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     format: int
     number: Natural
     recipe: Recipe
@@ -155,6 +155,7 @@ class Version(Struct, frozen=True, dict=True):
     units: tuple[Unit, ...]  # in row order
     new_units: Natural  # those that the version before did not have
     ignored_files: dict[str, str]  # why each was passed over
+    loader: dict[str, Any] = {}  # defaults for those who read it
 
     @property
     def files(self) -> list[StoredFile]:

@@ -109,7 +109,7 @@ def _spot(job: Job, task: Task, encoder: Encoder) -> _Spot | None:
 def _input_read(request: Request, task: Task, text_bytes: int) -> float:
     """The bytes of the file that the text read so far took up."""
     (part,), (file,) = task.parts, task.files
-    if splits_by_bytes(file.format, file.codec, request.config):
+    if splits_by_bytes(file.format, file.codec, request.config) or file.format == "mds":
         return request.line_bytes
     if file.format == "parquet":
         rows, sizes = (

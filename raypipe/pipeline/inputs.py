@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from raypipe.config import Config, SourceConfig
 from raypipe.errors import ConfigError, redact
+from raypipe.pipeline.mds_inputs import indexed_shards
 from raypipe.pipeline.readers.registry import READERS, format_and_codec
 from raypipe.storage import Info, Location, matching, stamp
 
@@ -60,6 +61,7 @@ def list_paths(
                 "or name the folder of one split."
             )
         usable = 0
+        shards = indexed_shards(location, matches) if source.format == "mds" else None
         for path, info in sorted(matches.items()):
             file = location.at(path)
             if str(file).startswith(f"{output}/"):
@@ -67,7 +69,12 @@ def list_paths(
             below = path.removeprefix(root.path).lstrip("/")
             format, codec = format_and_codec(redact(path))
             format = source.format or format
-            if path != location.path and (_NOT_DATA.search(below) or _describes_saved_dataset(path, matches)):
+            is_data = path == location.path or not (
+                _NOT_DATA.search(below) or _describes_saved_dataset(path, matches)
+            )
+            if shards is not None:
+                is_data, codec = path in shards, shards.get(path)
+            if not is_data:
                 ignored[str(file)] = "not data"
             elif format is None:
                 ignored[str(file)] = f"unknown extension; sources.{name}.format would read it"

@@ -7,17 +7,18 @@ from raypipe.pipeline.huggingface import list_dataset
 from raypipe.pipeline.inputs import list_paths
 from raypipe.pipeline.plan import Plan, Planner
 from raypipe.pipeline.recipe import make_recipe
-from raypipe.pipeline.tokenizer_files import fetch_tokenizer
 from raypipe.pipeline.unit import Job
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
+from raypipe.tokenizer_files import fetch_tokenizer
 
 
 def make_job(config: Config) -> Job:
     store = Store(Location.of(config.output, config.options_for(config.output)))
-    tokenizer = fetch_tokenizer(config)
+    tokenizer = fetch_tokenizer(config.tokenizer, config.options_for(config.tokenizer.name))
     recipe = make_recipe(config, tokenizer)
-    return Job(store, recipe, tokenizer, config.tokenizer.engine == "auto", config.on_bad_record == "skip")
+    fast, skip_bad = config.tokenizer.engine == "auto", config.on_bad_record == "skip"
+    return Job(store, recipe, tokenizer, fast, skip_bad, config.loader)
 
 
 def make_plan(

@@ -38,11 +38,12 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
     workers = config.ray.workers or os.cpu_count() or 1
     published = [unit.key for unit in previous.units] if previous else []
     number = previous.number if previous else 0
+    is_same = previous and previous.loader == job.loader and published == [step.key for step in plan.steps]
     scale = math.ceil(len(plan.tasks) / _MOST_UNITS)
     return {
         "output": str(job.store.root),
         "current_version": number or None,
-        "version": number + (published != [step.key for step in plan.steps]),
+        "version": number + (not is_same),
         **totals,
         "workers": workers,
         "seconds": totals["cpu_seconds"] / max(1, min(workers, len(plan.tasks))),

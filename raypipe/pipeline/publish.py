@@ -50,7 +50,7 @@ def publish(
 
 def _version(job: Job, plan: Plan, units: Sequence[Unit]) -> Version:
     previous, tokenizer = plan.previous, job.tokenizer
-    if previous and _content(previous.units) == _content(units):
+    if previous and _content(previous.units) == _content(units) and previous.loader == job.loader:
         return previous
     known = {unit.key for unit in previous.units} if previous else set()
     extension = ".json" if tokenizer.rules.kind == "json" else ".model"
@@ -63,6 +63,7 @@ def _version(job: Job, plan: Plan, units: Sequence[Unit]) -> Version:
         units=tuple(units),
         new_units=sum(unit.key not in known for unit in units),
         ignored_files=plan.ignored_files,
+        loader=job.loader,
     )
 
 

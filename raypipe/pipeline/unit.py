@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,7 @@ class Job:
     tokenizer: TokenizerSpec
     fast: bool
     skip_bad_records: bool
+    loader: dict[str, Any]  # defaults to publish with the rows
 
 
 def run_unit(

@@ -59,7 +59,7 @@ def is_denied(error: BaseException) -> bool:
     return missing or status in (401, 403) or code in _CREDENTIAL_CODES
 
 
-def retried(action: Callable[[], Result], reconnect: Callable[[], None]) -> Result:
+def retried(action: Callable[[], Result], reconnect: Callable[[], None], attempts: int) -> Result:
     """A denial gets one more try on a new connection, which reads credentials that were renewed."""
     denials = itertools.count()
 
@@ -71,7 +71,7 @@ def retried(action: Callable[[], Result], reconnect: Callable[[], None]) -> Resu
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(worth_retrying),
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        stop=tenacity.stop_after_attempt(attempts),
         wait=WAIT,
         before_sleep=_count,
         reraise=True,

@@ -99,21 +99,24 @@ class Location:
     def parent(self) -> Self:
         return self.at(posixpath.dirname(self.path))
 
-    def attempt(self, verb: str, action: Callable[[fsspec.AbstractFileSystem], Result]) -> Result:
+    def attempt(
+        self, verb: str, action: Callable[[fsspec.AbstractFileSystem], Result], attempts: int | None = None
+    ) -> Result:
         """Retries passing faults, and turns whatever else goes wrong into a StorageError."""
+        attempts = attempts or faults.ATTEMPTS
         try:
             if self.is_local:
                 return action(self.fs)
-            return faults.retried(lambda: action(self.fs), lambda: self.fs.clear_instance_cache())
+            return faults.retried(lambda: action(self.fs), lambda: self.fs.clear_instance_cache(), attempts)
         except Exception as error:  # not only OSError: botocore and aiohttp raise classes of their own
             # A traceback would print the cause as it is, with any signature in its URL.
             holds_secret = any(redact(text) != text for text in (self.origin, self.path))
-            raise self._explained(verb, error) from None if holds_secret else error
+            raise self._explained(verb, error, attempts) from None if holds_secret else error
 
-    def _explained(self, verb: str, error: Exception) -> StorageError:
+    def _explained(self, verb: str, error: Exception, attempts: int) -> StorageError:
         failure, reply = f"Cannot {verb} {self}", describe(error.__cause__ or error).rstrip(".")
         if not self.is_local and faults.is_transient(error):
-            return StorageError(f"{failure}: {reply}. It was tried {faults.ATTEMPTS} times.")
+            return StorageError(f"{failure}: {reply}. It was tried {attempts} time{'s' * (attempts > 1)}.")
         if not self.is_local and faults.is_denied(error):
             advice = "Check that every node has credentials that allow this and have not expired."
             return DeniedError(f"{failure}: {reply}. {advice}")
@@ -139,6 +142,19 @@ class Location:
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return self.attempt("read", lambda fs: fs.cat_file(self.path, start=start, end=stop))
+
+    def download(self, retries: int | None, seconds: float | None) -> bytes:
+        """All of the file. Only asynchronous filesystems, such as S3's, can limit the time of a try."""
+
+        def fetch(fs: fsspec.AbstractFileSystem) -> bytes:
+            if not (seconds and fs.async_impl):
+                return fs.cat_file(self.path)
+            try:
+                return fs.cat_file(self.path, timeout=seconds)
+            except fsspec.FSTimeoutError:
+                raise TimeoutError(f"it took longer than download_timeout, {seconds:g} s") from None
+
+        return self.attempt("read", fetch, None if retries is None else retries + 1)
 
     def read_if_present(self) -> bytes | None:
         with contextlib.suppress(MissingFileError):

@@ -29,6 +29,11 @@ class Reference(Protocol):
 
     def largest_id(self) -> int: ...
 
+    def vocabulary(self) -> dict[str, int]: ...
+
+    def markers(self) -> set[int]:
+        """The ids of the tokens that stand for no text."""
+
     def template(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The ids that the tokenizer itself puts before and after a text."""
 
@@ -78,7 +83,13 @@ class JsonReference:
         return self._tokenizer.token_to_id(token)
 
     def largest_id(self) -> int:
-        return max(self._tokenizer.get_vocab(with_added_tokens=True).values())
+        return max(self.vocabulary().values())
+
+    def vocabulary(self) -> dict[str, int]:
+        return self._tokenizer.get_vocab(with_added_tokens=True)
+
+    def markers(self) -> set[int]:
+        return {id_ for id_, token in self._tokenizer.get_added_tokens_decoder().items() if token.special}
 
     def template(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         # One made-up token stands for the text, since a tokenizer may have no token for any given word.
@@ -154,6 +165,12 @@ class SentencePieceReference:
 
     def largest_id(self) -> int:
         return self.processor.vocab_size() - 1
+
+    def vocabulary(self) -> dict[str, int]:
+        return {self.processor.id_to_piece(id_): id_ for id_ in range(self.processor.vocab_size())}
+
+    def markers(self) -> set[int]:
+        return {*self.control_tokens.values(), self.processor.unk_id()}
 
     def template(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         ids = self.special_ids()

@@ -1,55 +1,195 @@
-"""The loader: batches of one split in stored order, built ahead by threads."""
+"""The loader: where it stands in its epochs, and batches that threads build ahead."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+import contextlib
+import math
+import operator
+import time
+from collections.abc import Generator, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
 
-from pydantic import Field
-
-from raypipe.config.section import Count, Section
-from raypipe.dataset import Split
-from raypipe.errors import ConfigError
+from raypipe.config import LoaderConfig
+from raypipe.errors import ConfigError, RaypipeError
 from raypipe.prefetch import prefetched
-from raypipe.training.collate import padded
-
-if TYPE_CHECKING:
-    import torch
+from raypipe.training import collate, state
+from raypipe.training.batches import Batcher, Shape, Tally
+from raypipe.training.meter import Meter
+from raypipe.training.order import ROW
+from raypipe.training.plan import Plan
+from raypipe.training.ranks import find_rank
+from raypipe.training.shelf import Shelf, Slot
+from raypipe.training.steps import Cursor, Step
+from raypipe.training.streams import Stream, log
+from raypipe.training.tensors import converter
 
 DEFAULT_PREFETCH_FACTOR = 2
-
-
-class LoaderConfig(Section):
-    batch_size: Count
-    num_workers: Annotated[int, Field(ge=0)]
-    prefetch_factor: Count | None
-    drop_last: bool
+_PREDOWNLOAD_STEPS = 128
 
 
 class Loader:
-    """Each pass over it is one epoch. Get one from `raypipe.dataloader`."""
+    """Each pass over it is one epoch. Get one from `raypipe.dataloader`.
 
-    def __init__(self, split: Split, config: LoaderConfig) -> None:
-        try:
-            import torch
-        except ImportError as error:
-            raise ConfigError(
-                "The loader needs PyTorch. Install torch, or raypipe's extra `torch`."
-            ) from error
-        self._to_tensor = torch.from_numpy
-        self._shards, self._config = split._shards, config
+    A pass that is left early does not count: the next one starts where that one did.
+    """
+
+    def __init__(self, streams: Sequence[Stream], config: LoaderConfig, shape: Shape = collate.batch) -> None:
+        converter(pin_memory=False)  # fails here if there is no PyTorch
+        config.check()
+        self._config, self._shape = config, shape
+        self._rank, self._world_size = find_rank(config)
+        self._depth = config.num_workers * (config.prefetch_factor or DEFAULT_PREFETCH_FACTOR)
+        self._depth += config.packing_prefetch_factor * config.sequence_packing
+        self._meter = Meter(len(streams), config, self._depth)
+        self._adopt(Plan(streams, config, self._world_size))
+        self._start = self._cursor = Cursor()  # where the next pass starts, and how far the latest has come
+        self._is_restored = False
+        self._moves = self._passes = 0
+
+    def _adopt(self, plan: Plan) -> None:
+        config = self._config
+        may_fill = config.pad_last or (
+            self._world_size > 1 and (config.sequence_packing or not config.drop_last)
+        )
+        self._batcher = Batcher(plan.catalog, config, self._shape, may_fill and self._shape is collate.batch)
+        self._plan = plan
+        self._kept: dict[int, Slot] = {}
+        self._lengths: dict[Cursor, int] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_kept": {}}
 
     def __len__(self) -> int:
-        full, left = divmod(len(self._shards), self._config.batch_size)
-        return full + bool(left and not self._config.drop_last)
+        """The steps in the current epoch, the same on every rank."""
+        if (start := self._start) not in self._lengths:
+            with self._timing_out():
+                self._lengths[start] = start.step + self._plan.schedule.left(start)
+        return self._lengths[start]
 
-    def _batch(self, step: int) -> "dict[str, torch.Tensor]":
-        shards, size = self._shards, self._config.batch_size
-        rows = shards.read(step * size, min((step + 1) * size, len(shards)))
-        arrays = padded(rows, shards.packed_length, shards.pad_id)
-        return {name: self._to_tensor(array) for name, array in arrays.items()}
+    @property
+    def epoch(self) -> int:
+        """That of the next batch, from 0."""
+        return self._cursor.epoch
 
-    def __iter__(self) -> "Iterator[dict[str, torch.Tensor]]":
-        workers, steps = self._config.num_workers, range(len(self))
-        if not workers:
-            return map(self._batch, steps)
-        depth = workers * (self._config.prefetch_factor or DEFAULT_PREFETCH_FACTOR)
-        return prefetched(self._batch, steps, workers, depth)
+    @property
+    def stats(self) -> dict[str, Any]:
+        """What this rank has received from this loader, and how long it waited."""
+        size, config = self._plan.order.size, self._config
+        drops = config.drop_last and not config.sequence_packing
+        dropped = (size - self._start.position) % (config.batch_size * self._world_size) if drops else 0
+        figures = self._meter.stats(self._plan.streams, self._plan.epoch_rows)
+        return {"epoch": self.epoch, "step": self._cursor.step, "dropped_rows": dropped, **figures}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. A restored position in that epoch stands."""
+        if (epoch := operator.index(epoch)) < 0:
+            raise ConfigError(f"An epoch counts from 0, so it cannot be {epoch}.")
+        start = self._start
+        if self._is_restored and (start.epoch, start.step) == (epoch + 1, 0):
+            # The state was saved on that epoch's last step, and the trainer takes it for unfinished.
+            self._move(Cursor(epoch, 0, self._plan.order.size, 0, start.tokens))
+        elif epoch != start.epoch:
+            self._move(Cursor(epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON, the same on every rank. It counts the batches that the trainer has received."""
+        return state.dump(self._cursor, self._plan)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The next pass goes on from there, in the dataset version that the state was saved on."""
+        saved, plan = state.parse(state_dict), self._plan
+        streams = state.pinned(saved, plan.streams)
+        if any(map(operator.is_not, streams, plan.streams)):
+            plan = Plan(streams, self._config, self._world_size)
+        state.check(saved, plan)
+        if plan is not self._plan:
+            self._adopt(plan)
+        self._move(saved.cursor)
+        self._is_restored = True
+        log.info("The loader resumes at step %d of epoch %d.", saved.step, saved.epoch)
+
+    def _move(self, cursor: Cursor) -> None:
+        self._start = self._cursor = cursor
+        self._is_restored = False
+        self._moves += 1
+
+    def explain(self, step: int, epoch: int | None = None) -> list[dict[str, Any]]:
+        """The stored rows in a step, on all ranks. It reads no tokens. The epoch defaults to the current."""
+        start, epoch = self._start, self.epoch if epoch is None else epoch
+        if epoch != start.epoch or step < start.step:
+            start = Cursor(epoch)
+        found = self._plan.schedule.at(start, step - start.step) if min(step, epoch) >= 0 else []
+        if not found:
+            raise ConfigError(f"Epoch {epoch} has no step {step}.")
+        return [
+            {"rank": rank, "batch_row": batch_row, **self._plan.catalog.describe(shard, row)}
+            for rank, own in enumerate(found)
+            for batch_row, (low, high) in enumerate(pairwise(accumulate(own.counts, initial=0)))
+            for shard, row in own.picks[low:high, : ROW + 1].tolist()
+        ]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        if (now := find_rank(self._config)) != (self._rank, self._world_size):
+            raise ConfigError(
+                f"The loader was made for rank {self._rank} of {self._world_size}, and this is rank {now[0]} "
+                f"of {now[1]}. Make it after torch.distributed has started, or pass rank and world_size."
+            )
+        cursor = self._cursor
+        if cursor.step and cursor.step in self._lengths.values():
+            # A trainer that kept another epoch's length has cut this one short. It gets the rest.
+            self._start = cursor
+        start = self._cursor = self._start
+        self._is_restored = False
+        self._passes += 1
+        moves, passes, left_at, asked_at = self._moves, self._passes, None, time.perf_counter()
+        with self._timing_out(), contextlib.closing(self._built(start)) as built:
+            for batch, tally, after in built:
+                self._meter.count(tally)
+                if left_at is None:
+                    self._meter.time_first(time.perf_counter() - asked_at)
+                else:
+                    self._meter.time(asked_at - left_at, time.perf_counter() - asked_at, tally.seconds)
+                if passes == self._passes:
+                    self._advance(after)
+                left_at = time.perf_counter()
+                yield batch
+                asked_at = time.perf_counter()
+                if moves != self._moves and after.epoch == start.epoch:
+                    raise RaypipeError("The loader was restored or moved during this pass. Start a new one.")
+        if left_at is None:
+            self._advance(Cursor(start.epoch + 1, tokens=start.tokens))
+
+    def _advance(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        if cursor.epoch != self._start.epoch:
+            self._start = cursor
+
+    @contextlib.contextmanager
+    def _timing_out(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            raise RaypipeError(f"No data came within the timeout of {self._config.timeout:g} s.") from None
+
+    def _built(self, start: Cursor) -> Generator[tuple[dict[str, Any], Tally, Cursor], None, None]:
+        config, batcher, to_tensors = self._config, self._batcher, converter(self._config.pin_memory)
+
+        def build(job: tuple[Step, list[Slot]]) -> tuple[dict[str, Any], Tally, Cursor]:
+            arrays, tally = batcher.arrays(*job, start.epoch)
+            return to_tensors(arrays), tally, job[0].after
+
+        threads, plan = max(1, config.num_workers), self._plan
+        shelf, self._kept = Shelf(plan.catalog, self._kept), {}
+        reach = (
+            (math.inf, _PREDOWNLOAD_STEPS)
+            if config.predownload is None
+            else (config.predownload * threads, math.inf)
+        )
+        jobs = shelf.stocked(plan.schedule.steps(start, self._rank), *reach)
+        try:
+            if self._depth:
+                yield from prefetched(build, jobs, threads, self._depth, config.timeout or None)
+            else:
+                yield from map(build, jobs)
+        finally:
+            kept = shelf.close()
+            self._kept = kept if config.persistent_workers and plan is self._plan else {}

@@ -7,6 +7,7 @@ from raypipe.pipeline.readers.base import CODECS, Batch, Request, is_utf8
 from raypipe.pipeline.readers.columnar import read_arrow, read_parquet
 from raypipe.pipeline.readers.delimited import read_delimited
 from raypipe.pipeline.readers.jsonl import read_jsonl
+from raypipe.pipeline.readers.mds import read_mds
 from raypipe.pipeline.readers.text import read_text
 
 READERS: dict[str, Callable[[Request], Iterator[Batch]]] = {
@@ -16,8 +17,9 @@ READERS: dict[str, Callable[[Request], Iterator[Batch]]] = {
     "csv": read_delimited,
     "tsv": read_delimited,
     "text": read_text,
+    "mds": read_mds,
 }
-COLUMNAR = ("parquet", "arrow")
+COLUMNAR = ("parquet", "arrow", "mds")
 
 _EXTENSIONS = {
     **dict.fromkeys(("jsonl", "json", "ndjson"), "jsonl"),

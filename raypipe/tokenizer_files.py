@@ -2,8 +2,9 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
-from raypipe.config import Config
+from raypipe.config import TokenizerConfig
 from raypipe.errors import ConfigError, StorageError, describe, redact
 from raypipe.storage import Location
 from raypipe.tokenize.resolve import ReadSibling, resolve
@@ -12,22 +13,22 @@ from raypipe.tokenize.spec import TokenizerSpec
 _FILENAMES = ("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
 
 
-def fetch_tokenizer(config: Config) -> TokenizerSpec:
-    name = config.tokenizer.name
-    location = Location.of(name, config.options_for(name))
+def fetch_tokenizer(config: TokenizerConfig, options: dict[str, Any]) -> TokenizerSpec:
+    name = config.name
+    location = Location.of(name, options)
     try:
         info = location.info()
         if info and info["type"] != "directory":
-            return resolve(config.tokenizer, redact(name), location.read(), _in_folder(location.parent))
+            return resolve(config, redact(name), location.read(), _in_folder(location.parent))
         if info:
             read = _in_folder(location)
         elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) and not name.endswith((".json", ".model")):
-            read = _on_hub(name, config.tokenizer.revision)
+            read = _on_hub(name, config.revision)
         else:
             raise ConfigError(f"tokenizer.name: {location} does not exist.")
         for filename in _FILENAMES:
             if (data := read(filename)) is not None:
-                return resolve(config.tokenizer, redact(name), data, read)
+                return resolve(config, redact(name), data, read)
     except StorageError as error:
         raise ConfigError(f"tokenizer.name: {error}") from error
     if info:

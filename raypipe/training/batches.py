@@ -1,0 +1,106 @@
+"""A step and its open shards to a batch. This is what the workers do."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.config import LoaderConfig
+from raypipe.formats.mds_columns import TextShard
+from raypipe.rows import Ints, offsets_of
+from raypipe.training import collate, vocabulary
+from raypipe.training.catalog import Catalog
+from raypipe.training.collate import Segments
+from raypipe.training.fetching import naming
+from raypipe.training.masking import Masker
+from raypipe.training.order import POSITION, ROW, SHARD
+from raypipe.training.shelf import Slot
+from raypipe.training.steps import Step
+
+Shape = Callable[[Segments, Ints, LoaderConfig], dict[str, Any]]
+
+
+@dataclass
+class Tally:
+    """What went into a batch."""
+
+    streams: Ints  # of each stored row
+    lengths: list[int] = field(default_factory=list)
+    truncated_tokens: int = 0
+    room: int = 0  # tokens and padding
+    seconds: float = 0
+
+
+class Batcher:
+    def __init__(self, catalog: Catalog, config: LoaderConfig, shape: Shape, marks_fillers: bool) -> None:
+        self._catalog, self._config, self._shape, self._marks_fillers = catalog, config, shape, marks_fillers
+        self._vocabulary, special_ids = vocabulary.resolve(catalog.streams, config)
+        self._pad_id = special_ids.get("pad", special_ids.get("eos", 0))
+        self._masker = None
+        if config.mlm_probability is not None:
+            self._masker = Masker(
+                config.mlm_probability, config.shuffle_seed, self._vocabulary, special_ids.get("mask")
+            )
+        packed = [stream.packed_length or 0 for stream in catalog.streams]
+        self._width = config.max_seq_len or (max(packed) if all(packed) else None)
+        if config.sequence_packing:
+            self._width = config.microbatch_size * (config.max_seq_len or 0)
+
+    def arrays(self, step: Step, shards: list[Slot], epoch: int) -> tuple[dict[str, Any], Tally]:
+        started, config = time.perf_counter(), self._config
+        tally = Tally(self._catalog.stream_numbers[step.picks[:, SHARD]])
+        stored, pieces = self._read(step, shards, tally)
+        tally.lengths = list(map(len, stored))
+        width = None if config.padding_free else self._width or max([1, *tally.lengths])
+        segments = collate.lay_out(stored, pieces, step.counts, width, self._pad_id)
+        if self._masker:
+            labels = self._masker.mask(segments, epoch, step.picks[:, POSITION], tally.lengths)
+        else:
+            labels = segments.causal_labels()
+        arrays = self._shape(segments, labels, config)
+        if self._marks_fillers:
+            arrays["is_filler"] = np.logical_not([len(stored)] if config.padding_free else step.counts)
+        tally.room, tally.seconds = len(segments.ids), time.perf_counter() - started
+        return arrays, tally
+
+    def _read(
+        self, step: Step, shards: list[Slot], tally: Tally
+    ) -> tuple[list[NDArray[Any]], list[list[int]]]:
+        """Each stored row's ids, and the lengths of the documents in it."""
+        stored, all_pieces, limit = [], [], self._config.max_seq_len
+        for slot, (number, row) in zip(shards, step.picks[:, : ROW + 1].tolist(), strict=True):
+            shard = slot.shard or slot.future.result()
+            try:
+                if isinstance(shard, TextShard):
+                    assert self._vocabulary
+                    ids, cut = self._vocabulary.encode(shard[row].decode(), limit)
+                    pieces: list[int] | None = [len(ids)] * bool(len(ids))
+                    tally.truncated_tokens += cut
+                else:
+                    ids, pieces = shard.row(row)
+            except ValueError:
+                with naming(*self._catalog.shards[number]):
+                    raise
+            if pieces is None:
+                pieces = self._separated(ids)
+            if limit and len(ids) > limit:
+                tally.truncated_tokens += len(ids) - limit
+                ids, pieces = ids[:limit], _between(offsets_of(pieces), limit)
+            stored.append(ids)
+            all_pieces.append(pieces)
+        return stored, all_pieces
+
+    def _separated(self, ids: NDArray[Any]) -> list[int]:
+        """The documents in a row that does not store their lengths."""
+        if self._config.eos_token_id is not None:
+            return _between(np.flatnonzero(ids == self._config.eos_token_id) + 1, len(ids))
+        if self._config.bos_token_id is not None:
+            return _between(np.flatnonzero(ids == self._config.bos_token_id), len(ids))
+        return [len(ids)] * bool(len(ids))
+
+
+def _between(cuts: NDArray[Any], length: int) -> list[int]:
+    return np.diff(np.union1d(cuts[cuts < length], [0, length])).tolist()

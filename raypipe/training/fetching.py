@@ -1,0 +1,124 @@
+"""One shard, from wherever it is to rows in memory: download, check, inflate, cache and parse."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
+
+from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
+from raypipe.formats import mds, parquet
+from raypipe.formats.mds_columns import TextShard, TokenShard
+from raypipe.formats.mds_index import Buffer, File, inflate
+from raypipe.hashing import fingerprint
+from raypipe.rows import Rows
+from raypipe.storage import stamp
+from raypipe.training.cache import Cache, mapped
+from raypipe.training.streams import OWN_HASH, Shard, Stream
+
+
+class ParquetShard:
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def row(self, number: int) -> tuple[NDArray[Any], list[int] | None]:
+        return self._rows.input_ids[number], self._rows.seq_lengths[number].tolist()
+
+
+OpenShard = TokenShard | ParquetShard | TextShard
+
+
+@contextlib.contextmanager
+def naming(stream: Stream, shard: Shard) -> Iterator[None]:
+    try:
+        yield
+    except MissingFileError as error:
+        advice = ". If gc took it, pin the version for as long as a run needs it." * bool(stream.version)
+        raise MissingFileError(f"{error}{advice}") from error
+    except (RaypipeError, MemoryError):
+        raise
+    except Exception as error:
+        file = stream.folder / (shard.archive or shard.raw).basename
+        raise DamageError(f"Cannot read {file}: {describe(error)}") from error
+
+
+def open_shard(stream: Stream, shard: Shard, cache: Cache) -> OpenShard:
+    with naming(stream, shard):
+        data = _cached(stream, shard, cache, stream.cache) if stream.cache else _in_place(stream, shard)
+        if shard.kind == "parquet":
+            return ParquetShard(parquet.decode(data))
+        if shard.kind == "text":
+            return TextShard(data, shard.rows, shard.columns, shard.column)
+        assumed = stream.config.token_encoding_type or "int64"
+        return TokenShard(data, shard.rows, shard.columns, shard.column, assumed)
+
+
+def identity(stream: Stream, shard: Shard) -> str:
+    """Changes with the content. Without a hash, only the storage can tell of a shard that was rewritten."""
+    file = shard.archive or shard.raw
+    if file.hashes:
+        return fingerprint(file)
+    location = stream.folder / _present(stream, shard).basename
+    return fingerprint([str(location), stamp(location.info() or {"size": None})])
+
+
+def _present(stream: Stream, shard: Shard) -> File:
+    """mosaicml-streaming inflates an archive in place, and may then delete it."""
+    is_inflated = stream.folder.is_local and os.path.exists((stream.folder / shard.raw.basename).path)
+    return shard.raw if is_inflated and not stream.version else shard.archive or shard.raw
+
+
+def _fault(stream: Stream, file: File, data: Buffer, is_fresh: bool) -> str | None:
+    if len(data) != file.bytes:
+        return f"it has {len(data):,} bytes, and its index says {file.bytes:,}"
+    name = stream.config.validate_hash
+    if stream.version and (name or is_fresh):
+        name = OWN_HASH
+    if name and name in file.hashes and mds.hashes(data, [name])[name] != file.hashes[name]:
+        return f"its {name} hash is not that in its index"
+    return None
+
+
+def _checked(stream: Stream, file: File, data: Buffer, is_fresh: bool) -> Buffer:
+    if fault := _fault(stream, file, data, is_fresh):
+        raise DamageError(f"{stream.folder / file.basename} is damaged: {fault}.")
+    return data
+
+
+def _fetch(stream: Stream, file: File) -> Buffer:
+    location, config = stream.folder / file.basename, stream.config
+    if location.is_local and not stream.cache:
+        return _checked(stream, file, location.attempt("read", lambda _: mapped(location.path)), False)
+    return _checked(stream, file, location.download(config.download_retry, config.download_timeout), True)
+
+
+def _inflated(stream: Stream, shard: Shard, archive: Buffer) -> Buffer:
+    return _checked(stream, shard.raw, inflate(archive, shard.compression or "", shard.raw.bytes), False)
+
+
+def _in_place(stream: Stream, shard: Shard) -> Buffer:
+    data = _fetch(stream, file := _present(stream, shard))
+    return data if file is shard.raw else _inflated(stream, shard, data)
+
+
+def _cached(stream: Stream, shard: Shard, cache: Cache, folder: str) -> Buffer:
+    key = identity(stream, shard)
+
+    def kept(name: str, file: File) -> Buffer | None:
+        data = cache.read(folder, name)
+        return None if data is None or _fault(stream, file, data, False) else data
+
+    with cache.claim(folder, key):
+        if (data := kept(key, shard.raw)) is not None:
+            return data
+        if (file := _present(stream, shard)) is shard.raw:
+            data = _fetch(stream, file)
+        else:
+            if (archive := kept(f"{key}.zip", file)) is None:
+                archive = _fetch(stream, file)
+                if stream.config.keep_zip:
+                    cache.keep(folder, f"{key}.zip", archive)
+            data = _inflated(stream, shard, archive)
+        cache.keep(folder, key, data)
+        return kept(key, shard.raw) or data

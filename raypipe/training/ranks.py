@@ -1,0 +1,36 @@
+"""Which rank this process is, and of how many."""
+
+import os
+import sys
+
+from raypipe.config import LoaderConfig
+from raypipe.errors import ConfigError
+
+
+def _from_environment(name: str) -> int | None:
+    if not (text := os.environ.get(name, "").strip()):
+        return None
+    if not text.isdecimal():
+        raise ConfigError(f'The environment sets {name} to "{text}", which is not a count.')
+    return int(text)
+
+
+def find_rank(config: LoaderConfig) -> tuple[int, int]:
+    """What is passed comes first, then torch.distributed, then RANK and WORLD_SIZE."""
+    rank, size = config.rank, config.world_size
+    if size == 1 and rank is None:
+        return 0, 1
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        found = distributed.get_rank(), distributed.get_world_size()
+    elif rank is None or size is None:
+        found = _from_environment("RANK"), _from_environment("WORLD_SIZE")
+    else:
+        found = rank, size
+    size = size or found[1] or 1
+    if rank is None and size > 1 and (found[0] is None or found[1] != size):
+        raise ConfigError(f"The world size is {size}, but this process's rank in it is not known. Pass rank.")
+    rank = (found[0] or 0) if rank is None else rank
+    if rank >= size:
+        raise ConfigError(f"rank is {rank}, so world_size must be more than {size}.")
+    return rank, size

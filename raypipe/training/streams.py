@@ -1,0 +1,131 @@
+"""A stream: the shards of one split or source, whether raypipe or another tool wrote them."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from raypipe.config import StreamConfig
+from raypipe.dataset import Dataset
+from raypipe.errors import ConfigError, DamageError
+from raypipe.formats import mds, mds_index
+from raypipe.formats.mds_columns import holds_integers
+from raypipe.formats.mds_index import Column, File
+from raypipe.hashing import fingerprint
+from raypipe.manifest import records
+from raypipe.manifest.store import Store
+from raypipe.storage import Location
+
+OWN_HASH = "xxh3_128"  # the digest in raypipe's records
+
+_TOKEN_COLUMNS = ("input_ids", "tokens", "token_ids")
+
+log = logging.getLogger("raypipe")
+
+
+@dataclass(frozen=True)
+class Shard:
+    source: str
+    rows: int
+    kind: Literal["tokens", "text", "parquet"]
+    raw: File
+    archive: File | None = None
+    compression: str | None = None
+    columns: tuple[Column, ...] = ()
+    column: str = "input_ids"
+    record: records.Shard | None = None  # of raypipe's own
+
+
+@dataclass(frozen=True)
+class Stream:
+    name: str
+    config: StreamConfig
+    folder: Location  # where the shards' paths start
+    shards: tuple[Shard, ...]
+    cache: str | None  # the folder that keeps copies of them
+    version: records.Version | None = None  # of a raypipe dataset
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for a copy in another place."""
+        return fingerprint([(shard.rows, shard.raw) for shard in self.shards])
+
+    @property
+    def version_number(self) -> int | None:
+        return self.version.number if self.version else None
+
+    @property
+    def is_text(self) -> bool:
+        return any(shard.kind == "text" for shard in self.shards)
+
+    @property
+    def packed_length(self) -> int | None:
+        is_packed = self.version and self.version.recipe.packing["strategy"] != "none"
+        return self.version.recipe.seq_len if self.version and is_packed else None
+
+
+def own_shards(store: Store, version: records.Version, split: str, source: str | None) -> tuple[Shard, ...]:
+    recipe = version.recipe
+    stored_shards = Dataset(store, version)[split]._shards
+    if source is not None and source not in recipe.sources:
+        raise ConfigError(f'{store.root} has no source "{source}". It has: {", ".join(recipe.sources)}.')
+    columns = mds.columns(recipe.tokenizer.dtype)
+
+    def described(source: str, shard: records.Shard) -> Shard:
+        file = stored_shards.file(shard)
+        stored = File(file.path, file.bytes, {OWN_HASH: file.digest})
+        if not isinstance(file, records.MdsFile):
+            return Shard(source, shard.rows, "parquet", stored, record=shard)
+        if not file.path.endswith(".zstd"):
+            return Shard(source, shard.rows, "tokens", stored, columns=columns, record=shard)
+        raw = File(file.path.removesuffix(".zstd"), file.details.raw_bytes)
+        return Shard(source, shard.rows, "tokens", raw, stored, "zstd", columns, record=shard)
+
+    return tuple(described(name, shard) for name, shard in version.splits[split] if source in (None, name))
+
+
+def foreign_shards(index: Location, data: bytes, config: StreamConfig) -> tuple[Shard, ...]:
+    try:
+        entries = [entry for entry in mds_index.parse(data) if entry.samples]
+    except ValueError as error:
+        raise DamageError(f"{index} is not an MDS index of version 2: {error}") from None
+    layouts = {entry.columns for entry in entries}
+    chosen = {columns: _column(index, columns, config.token_column) for columns in layouts}
+    if any(column.name == "labels" for columns in layouts for column in columns):
+        log.warning("%s has a column of labels, which is not read. Labels are made from the tokens.", index)
+    shards = []
+    for entry in entries:
+        stored = (entry.zip_data or entry.raw_data).hashes
+        if config.validate_hash and config.validate_hash not in stored:
+            raise ConfigError(
+                f"validate_hash: {index} has no {config.validate_hash} hash of {entry.raw_data.basename}. "
+                f"It has: {', '.join(stored) or 'none'}."
+            )
+        column = chosen[columns := entry.columns]
+        files = (entry.raw_data, entry.zip_data, entry.compression)
+        is_text = column.encoding == "str"
+        shards.append(Shard("", entry.samples, "text" if is_text else "tokens", *files, columns, column.name))
+    return tuple(shards)
+
+
+def _column(index: Location, columns: tuple[Column, ...], wanted: str | None) -> Column:
+    named, names = (
+        {column.name: column for column in columns},
+        [wanted] if wanted else [*_TOKEN_COLUMNS, "text"],
+    )
+    column = next((named[name] for name in names if name in named), None)
+    if column is None:
+        raise ConfigError(
+            f"{index} has no column {' or '.join(names)} (found: {', '.join(named)}). Set token_column."
+        )
+    if not holds_integers(column) and (column.encoding != "str" or column.name in _TOKEN_COLUMNS):
+        danger = ", and unpickling can run any code" * (column.encoding == "pkl")
+        raise ConfigError(
+            f"{index}: the column {column.name} is stored as {column.encoding}{danger}. "
+            "raypipe reads tokens from an ndarray of integers or from bytes, and text from str."
+        )
+    return column
