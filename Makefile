@@ -8,7 +8,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/kubernetes/bi
 install: .venv/installed
 install-test: .venv/tokenizers
 install-full: install-test .venv-mosaic/installed .venv-bare/installed .venv-node/installed .tools/minio .tools/kubernetes
-install-bench: install-test .venv-bench/installed
+install-bench: install-test .venv-bench/installed .venv-mosaic/installed .tools/minio
 
 demo: install
 	$(BIN)/python jobs/demo.py build/demo
@@ -29,6 +29,7 @@ bench: install-bench
 	$(BIN)/python benchmarks/build_speed.py "$(or $(CORPUS),$(error set CORPUS to a folder of JSONL))" \
 		--peer-python .venv-bench/bin/python
 	$(BIN)/python benchmarks/incremental.py "$(CORPUS)"
+	$(BIN)/python benchmarks/loader_speed.py "$(CORPUS)" --peer-python .venv-mosaic/bin/python
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -20,3 +20,5 @@ packing:
 formats: [parquet, mds]
 
 splits: {train: 0.99, validation: 0.01}
+
+loader: {shuffle: true, num_workers: 2, prefetch_factor: 4} # defaults for raypipe.dataloader

@@ -19,10 +19,11 @@ _HOME = Path(tempfile.mkdtemp(prefix="raypipe-home-"))
 os.environ.setdefault(
     "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
 )
-for _key in [key for key in os.environ if key.startswith(("AWS_", "RAY_", "FSSPEC_"))]:
+for _key in [key for key in os.environ if key.startswith(("AWS_", "RAY_", "FSSPEC_", "RANK", "WORLD_SIZE"))]:
     del os.environ[_key]
 os.environ.update(
     HOME=str(_HOME),
+    XDG_CACHE_HOME=str(_HOME / "cache"),
     HF_DATASETS_CACHE=str(_HOME / "datasets"),
     RAY_AUTH_TOKEN=secrets.token_hex(16),
     RAY_USAGE_STATS_ENABLED="0",
@@ -38,6 +39,7 @@ os.environ.update(
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 
+from tests import library  # noqa: E402
 from tests.proxy import Proxy  # noqa: E402
 from tests.service import Service  # noqa: E402
 from tests.support import GPT2, Bucket, free_port, jsonl, real_texts, write_jsonl  # noqa: E402
@@ -74,15 +76,37 @@ def build(cluster, tmp_path):
     return run
 
 
-@pytest.fixture
-def without_ray(monkeypatch):
-    """Builds run their units in this process, where a test can put faults inside them."""
+def _run_units_here(monkeypatch):
     from raypipe.pipeline import unit
 
     def execute(job, tasks, *_):
         return {task.key: unit.run_unit(job, task) for task in tasks}
 
     monkeypatch.setattr("raypipe.pipeline.build.execute", execute)
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Builds run their units in this process, where a test can put faults inside them."""
+    _run_units_here(monkeypatch)
+
+
+def _library(folder, sources):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        _run_units_here(monkeypatch)
+        return Path(library.build(folder, sources).url)
+
+
+@pytest.fixture(scope="session")
+def shelved(tmp_path_factory):
+    """Whole documents for the loader: the numbers 10 to 110 in the source web, and 200 to 229 in books."""
+    return _library(tmp_path_factory.mktemp("shelved"), {"web": range(10, 111), "books": range(200, 230)})
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory):
+    """The same, with 2,000 documents in 100 shards or more."""
+    return _library(tmp_path_factory.mktemp("large"), {"web": range(10, 2010)})
 
 
 @pytest.fixture

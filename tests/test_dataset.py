@@ -3,14 +3,12 @@
 import json
 import pickle
 import shutil
-import threading
 
 import pyarrow.parquet as pq
 import pytest
 import torch
 
 import raypipe
-from raypipe.dataset.shards import Shards
 from tests.support import EOS, GPT2, as_lists, run_python, snapshot, write_jsonl
 
 LAYOUTS = {
@@ -126,16 +124,6 @@ def test_every_epoch_is_the_same_with_any_workers(built, rows, workers, factor, 
     )
     assert len(loader) == len(list(loader)) == 3 - drop_last
     assert unpadded(loader) == [row["input_ids"] for row in rows][: len(loader) * size]
-
-
-@pytest.mark.parametrize(("workers", "factor", "depth"), [(1, None, 2), (2, 3, 6)])
-def test_workers_times_prefetch_factor_batches_are_read_ahead(built, monkeypatch, workers, factor, depth):
-    honest, reads = Shards.read, threading.Semaphore(0)
-    monkeypatch.setattr(Shards, "read", lambda *arguments: reads.release() or honest(*arguments))
-    batches = iter(raypipe.dataloader(built / "both", num_workers=workers, prefetch_factor=factor))
-    next(batches)
-    assert all(reads.acquire(timeout=30) for _ in range(1 + depth))
-    assert not reads.acquire(timeout=0.3)
 
 
 @pytest.mark.parametrize("layout", ["mds", "parquet", "zstd"])

@@ -1,10 +1,12 @@
-"""The real mosaicml-streaming, in its own environment, on our MDS."""
+"""The real mosaicml-streaming, in its own environment: it on our MDS, and we on its."""
 
 import json
 
 import pyarrow.parquet as pq
 import pytest
 
+import raypipe
+from tests import library
 from tests.support import as_lists, environment, gpt2_documents, pieces, run, write_jsonl
 
 pytestmark = pytest.mark.full
@@ -91,3 +93,80 @@ def test_its_writer_makes_the_same_bytes(build, tmp_path, dtype):
     assert shard.read_bytes() == (tmp_path / "theirs/shard.00000.mds").read_bytes()
     index = (ours / "index.json").read_text().replace(shard.name, "shard.00000.mds")
     assert index == (tmp_path / "theirs/index.json").read_text()
+
+
+WRITE_EVERY_KIND = """
+import json, sys
+import numpy as np
+from streaming import MDSWriter
+documents = json.load(sys.stdin)
+for number, (encoding, dtype, compression) in enumerate(json.loads(sys.argv[2])):
+    columns = {"a": "pkl", "id": "str", "input_ids": encoding, "len": "int", "text": "str"}
+    options = {"compression": compression, "hashes": ["xxh64"], "size_limit": 4000}
+    with MDSWriter(out=f"{sys.argv[1]}/{number}", columns=columns, **options) as writer:
+        for ids in documents:
+            array = np.array(ids[:3] if encoding.endswith(":3") else ids, dtype)
+            value = array.tobytes() if encoding == "bytes" else array
+            writer.write({"a": {1}, "id": "é", "input_ids": value, "len": len(ids), "text": f"w{ids[1]}"})
+"""
+KINDS = [
+    ("bytes", "int64", None),
+    ("ndarray", "uint16", "br"),
+    ("ndarray", "int64", "bz2:9"),
+    ("ndarray:int32", "int32", "gz"),
+    ("ndarray:uint32", "uint32", "snappy"),
+    ("ndarray:int16:3", "int16", "zstd:7"),
+]
+COUNT = """
+import json, sys
+from streaming import Stream, StreamingDataset
+found = []
+for streams, size in json.loads(sys.argv[1]):
+    rows = StreamingDataset(streams=[Stream(**each) for each in streams], epoch_size=size, batch_size=1)
+    found.append([int(stream.choose) for stream in rows.streams])
+print(json.dumps(found))
+"""
+
+
+def test_the_loader_and_a_build_read_what_its_writer_makes(without_ray, tmp_path):
+    documents = [
+        *map(library.document, range(10, 60)),
+        [library.CLS, *[7] * 300],
+        [library.CLS, *[8] * 66_000],
+    ]
+    result = mosaic(WRITE_EVERY_KIND, tmp_path, json.dumps(KINDS), input=json.dumps(documents))
+    assert result.returncode == 0, result.stderr
+    tokenizer = library.save_tokenizer(tmp_path / "tokenizer")
+    for number, (encoding, _, _) in enumerate(KINDS):
+        expected, folder = (
+            [ids[:3] if encoding.endswith(":3") else ids for ids in documents],
+            tmp_path / str(number),
+        )
+        loader = raypipe.dataloader(folder, validate_hash="xxh64")
+        assert [batch["input_ids"][0].tolist() for batch in loader] == expected
+        loader = raypipe.dataloader(folder, sequence_packing=True, max_seq_len=70_000)
+        assert sorted(ids for batch in loader for ids in library.documents_in(batch)) == sorted(expected)
+        sources = {"a": {"path": folder, "format": "mds"}}
+        data = raypipe.build(output=tmp_path / f"out{number}", sources=sources, tokenizer=tokenizer)
+        assert sorted(piece[1] for piece in pieces(data["train"])) == sorted(ids[1] for ids in documents)
+
+
+def test_weights_mean_what_they_mean_to_it(shelved):
+    cases = [
+        ([{"proportion": 3}, {"proportion": 1}], "1k"),
+        ([{"proportion": 0.3}, {"proportion": 0.7}], None),
+        ([{"repeat": 0.29}, {"repeat": 2.5}], None),
+        ([{"choose": 7}, {}], None),
+        ([{}, {}], 262),
+    ]
+    for weights, _ in cases:
+        for stream, name in zip(weights, ("web", "books"), strict=True):
+            stream["local"] = str(shelved / "mds/train" / name)
+    result = mosaic(COUNT, json.dumps(cases))
+    assert result.returncode == 0, result.stderr
+    for (streams, size), theirs in zip(cases, json.loads(result.stdout), strict=True):
+        stats = raypipe.dataloader(streams=streams, epoch_size=size).stats
+        ours = [stream["epoch_rows"] for stream in stats["streams"].values()]
+        # It gives the row that rounding leaves over to a random stream.
+        assert ours == pytest.approx(theirs, abs=int(streams[0].get("proportion") == 0.3))
+        assert sum(ours) == sum(theirs)

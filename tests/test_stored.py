@@ -1,5 +1,6 @@
-"""Datasets that a released raypipe wrote. They are never regenerated: a new format gets a new folder."""
+"""Datasets and states that a release wrote. They are never regenerated: a new format gets a new folder."""
 
+import hashlib
 import json
 import shutil
 
@@ -8,9 +9,11 @@ import yaml
 from tokenizers import Tokenizer
 
 import raypipe
+from tests.library import numbers, token_shards, write_mds
 from tests.support import REPOSITORY, Bucket, pieces
 
 STORED = REPOSITORY / "tests/stored/format-1"
+STATES = REPOSITORY / "tests/stored/states-1"
 ROWS = json.loads((STORED / "rows.json").read_text())
 JOBS = yaml.safe_load((STORED / "jobs.yaml").read_text())
 
@@ -48,3 +51,21 @@ def test_a_newer_format_is_refused(tmp_path):
     with pytest.raises(raypipe.RaypipeError, match=r"is in format 99, .* Upgrade raypipe"):
         raypipe.open(output)
     assert raypipe.open(output, version=2).version == 2
+
+
+@pytest.mark.parametrize("path", sorted(STATES.glob("state-*.json")), ids=lambda path: path.stem)
+def test_a_stored_state_is_followed_by_the_same_batches(path):
+    case = json.loads(path.read_text())
+    loader = raypipe.dataloader(STORED / case["dataset"], **case["settings"])
+    loader.load_state_dict(case["state"])
+    found = [[batch[key].tolist() for key in ("input_ids", "labels")] for _ in range(2) for batch in loader]
+    assert found == case["batches"]
+
+
+def test_the_order_and_the_packing_of_many_shards_are_as_released(tmp_path):
+    write_mds(tmp_path, token_shards(range(10, 1510), 70))
+    streams = [{"local": tmp_path, "proportion": share} for share in (0.9, 0.1)]
+    for name, expected in json.loads((STATES / "orders.json").read_text()).items():
+        loader = raypipe.dataloader(streams=streams, epoch_size=2000, batch_size=24, **json.loads(name))
+        order = [numbers([batch]) for batch in loader]
+        assert hashlib.sha1(json.dumps(order).encode()).hexdigest() == expected, name

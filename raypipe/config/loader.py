@@ -1,4 +1,4 @@
-"""The settings of a loader. docs/loader.md describes each key."""
+"""The settings of a loader. docs/loader.md, streams.md and batches.md describe each key."""
 
 import hashlib
 import re

@@ -14,6 +14,7 @@ from raypipe.rows import Ints
 _INTEGERS = {
     bits + signed: np.dtype(f"<{'ui'[signed]}{bits // 8}") for bits in (8, 16, 32, 64) for signed in (0, 1)
 }
+_FORMATS: dict[int, Any] = {code: dtype.char for code, dtype in _INTEGERS.items()}
 _CODES = {dtype.name: code for code, dtype in _INTEGERS.items()}
 _PIECES = msgspec.json.Decoder(list[int])
 
@@ -86,7 +87,7 @@ class TokenShard:
                 return _Arrays(data, named[name], *places[name], assumed)
             return None
 
-        self._data = data
+        self._data = memoryview(data)
         self._ids = ids = _Arrays(data, named[name], *places[name], assumed)
         # Narrow ids that are read as wide ones come out huge.
         sample = (ids[row].astype(np.uint64) for row in range(min(rows, 4)))
@@ -104,7 +105,7 @@ class TokenShard:
             starts, stops = self._piece_texts = places["seq_lengths"]
             digits = np.searchsorted(10 ** np.arange(10), ids.lengths, side="right")
             is_single = (stops - starts == digits + 2) & (digits > 0)
-        # A memoryview gives a Python number several times as fast as an array does.
+        # Memoryviews are indexed, sliced and joined several times as fast as arrays.
         self._codes, self._starts, self._lengths = ids.codes.data, ids.starts.data, ids.lengths.data
         self._is_single = is_single.data
 
@@ -125,10 +126,10 @@ class TokenShard:
     def lengths(self) -> Ints:
         return self._ids.lengths
 
-    def row(self, number: int) -> tuple[NDArray[Any], list[int] | None]:
+    def row(self, number: int) -> tuple[memoryview, list[int] | None]:
         """The ids, and the lengths of the documents in them if those are stored."""
-        length = self._lengths[number]
-        ids = np.frombuffer(self._data, _INTEGERS[self._codes[number]], length, self._starts[number])
+        start, length, code = self._starts[number], self._lengths[number], self._codes[number]
+        ids = self._data[start : start + length * (code >> 3)].cast(_FORMATS[code])
         if self._is_single[number]:
             return ids, [length]
         if self._piece_texts:

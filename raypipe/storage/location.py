@@ -143,14 +143,17 @@ class Location:
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return self.attempt("read", lambda fs: fs.cat_file(self.path, start=start, end=stop))
 
-    def download(self, retries: int | None, seconds: float | None) -> bytes:
-        """All of the file. Only asynchronous filesystems, such as S3's, can limit the time of a try."""
+    def download(self, size: int, retries: int | None, seconds: float | None) -> bytes:
+        """A file of known size, in one request, with a byte more if it has grown.
+
+        Only asynchronous filesystems, such as S3's, can limit the time of a try.
+        """
 
         def fetch(fs: fsspec.AbstractFileSystem) -> bytes:
             if not (seconds and fs.async_impl):
-                return fs.cat_file(self.path)
+                return fs.cat_file(self.path, start=0, end=size + 1)
             try:
-                return fs.cat_file(self.path, timeout=seconds)
+                return fs.cat_file(self.path, start=0, end=size + 1, timeout=seconds)
             except fsspec.FSTimeoutError:
                 raise TimeoutError(f"it took longer than download_timeout, {seconds:g} s") from None
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from raypipe.training.catalog import Catalog
 from raypipe.training.collate import Segments
 from raypipe.training.fetching import naming
 from raypipe.training.masking import Masker
-from raypipe.training.order import POSITION, ROW, SHARD
+from raypipe.training.order import POSITION, ROW
 from raypipe.training.shelf import Slot
 from raypipe.training.steps import Step
 
@@ -27,8 +27,8 @@ Shape = Callable[[Segments, Ints, LoaderConfig], dict[str, Any]]
 class Tally:
     """What went into a batch."""
 
-    streams: Ints  # of each stored row
-    lengths: list[int] = field(default_factory=list)
+    rows: list[int]  # by stream
+    tokens: list[int]
     truncated_tokens: int = 0
     room: int = 0  # tokens and padding
     seconds: float = 0
@@ -40,6 +40,7 @@ class Batcher:
         self._vocabulary, special_ids = vocabulary.resolve(catalog.streams, config)
         self._pad_id = special_ids.get("pad", special_ids.get("eos", 0))
         self._masker = None
+        collate.keep_freed_memory()
         if config.mlm_probability is not None:
             self._masker = Masker(
                 config.mlm_probability, config.shuffle_seed, self._vocabulary, special_ids.get("mask")
@@ -51,13 +52,13 @@ class Batcher:
 
     def arrays(self, step: Step, shards: list[Slot], epoch: int) -> tuple[dict[str, Any], Tally]:
         started, config = time.perf_counter(), self._config
-        tally = Tally(self._catalog.stream_numbers[step.picks[:, SHARD]])
+        tally = Tally([0] * len(self._catalog.streams), [0] * len(self._catalog.streams))
         stored, pieces = self._read(step, shards, tally)
-        tally.lengths = list(map(len, stored))
-        width = None if config.padding_free else self._width or max([1, *tally.lengths])
+        lengths = list(map(len, stored))
+        width = None if config.padding_free else self._width or max([1, *lengths])
         segments = collate.lay_out(stored, pieces, step.counts, width, self._pad_id)
         if self._masker:
-            labels = self._masker.mask(segments, epoch, step.picks[:, POSITION], tally.lengths)
+            labels = self._masker.mask(segments, epoch, step.picks[:, POSITION], lengths)
         else:
             labels = segments.causal_labels()
         arrays = self._shape(segments, labels, config)
@@ -66,17 +67,17 @@ class Batcher:
         tally.room, tally.seconds = len(segments.ids), time.perf_counter() - started
         return arrays, tally
 
-    def _read(
-        self, step: Step, shards: list[Slot], tally: Tally
-    ) -> tuple[list[NDArray[Any]], list[list[int]]]:
+    def _read(self, step: Step, shards: list[Slot], tally: Tally) -> tuple[list[memoryview], list[list[int]]]:
         """Each stored row's ids, and the lengths of the documents in it."""
         stored, all_pieces, limit = [], [], self._config.max_seq_len
+        stream_numbers = self._catalog.stream_numbers
         for slot, (number, row) in zip(shards, step.picks[:, : ROW + 1].tolist(), strict=True):
             shard = slot.shard or slot.future.result()
             try:
                 if isinstance(shard, TextShard):
                     assert self._vocabulary
-                    ids, cut = self._vocabulary.encode(shard[row].decode(), limit)
+                    encoded, cut = self._vocabulary.encode(shard[row].decode(), limit)
+                    ids = encoded.data
                     pieces: list[int] | None = [len(ids)] * bool(len(ids))
                     tally.truncated_tokens += cut
                 else:
@@ -89,16 +90,18 @@ class Batcher:
             if limit and len(ids) > limit:
                 tally.truncated_tokens += len(ids) - limit
                 ids, pieces = ids[:limit], _between(offsets_of(pieces), limit)
+            tally.rows[stream := stream_numbers[number]] += 1
+            tally.tokens[stream] += len(ids)
             stored.append(ids)
             all_pieces.append(pieces)
         return stored, all_pieces
 
-    def _separated(self, ids: NDArray[Any]) -> list[int]:
+    def _separated(self, ids: memoryview) -> list[int]:
         """The documents in a row that does not store their lengths."""
         if self._config.eos_token_id is not None:
-            return _between(np.flatnonzero(ids == self._config.eos_token_id) + 1, len(ids))
+            return _between(np.flatnonzero(np.equal(ids, self._config.eos_token_id)) + 1, len(ids))
         if self._config.bos_token_id is not None:
-            return _between(np.flatnonzero(ids == self._config.bos_token_id), len(ids))
+            return _between(np.flatnonzero(np.equal(ids, self._config.bos_token_id)), len(ids))
         return [len(ids)] * bool(len(ids))
 
 

@@ -32,7 +32,7 @@ class Catalog:
         self.streams = streams
         self.shards = [(stream, shard) for stream in streams for shard in stream.shards]
         self.first_shards = offsets_of([len(stream.shards) for stream in streams])
-        self.stream_numbers = np.repeat(np.arange(len(streams)), np.diff(self.first_shards))
+        self.stream_numbers = [number for number, stream in enumerate(streams) for _ in stream.shards]
         fetched = (shard for stream, shard in self.shards if stream.cache or not stream.folder.is_local)
         least = max(
             (max(shard.raw.bytes, (shard.archive or shard.raw).bytes) for shard in fetched), default=0

@@ -45,13 +45,21 @@ class Segments:
         return values
 
 
+def keep_freed_memory() -> None:
+    """glibc hands freed arrays back to the system, and faulting them in again halves the loader's speed.
+
+    It stops doing so for sizes below the largest that it has seen freed, up to 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def _joined(parts: Sequence[Any], dtype: Any) -> NDArray[Any]:
     """Several times as fast as np.concatenate on rows, which are short and, in MDS, unaligned."""
     return np.frombuffer(bytearray().join(parts), dtype)
 
 
 def lay_out(
-    stored: Sequence[NDArray[Any]],
+    stored: Sequence[memoryview],
     pieces: Sequence[list[int]],
     counts: Sequence[int],
     width: int | None,
@@ -60,11 +68,11 @@ def lay_out(
     """Rows of so many stored rows each, padded to `width`. Without one, only an empty batch is padded."""
     if not (width or any(pieces)):
         stored, pieces, counts, width = [], [], [0], 1
-    if len({ids.dtype for ids in stored}) > 1:
-        stored = [ids.astype(np.int64) for ids in stored]
-    dtype = stored[0].dtype if stored else np.int64
+    if len({ids.format for ids in stored}) > 1:
+        stored = [np.array(ids, np.int64).data for ids in stored]
+    dtype = stored[0].format if stored else np.int64
     blank, padding = np.zeros(width or 0, dtype).data, []
-    parts: list[Any] = []
+    parts: list[memoryview] = []
     lengths: list[int] = []
     bounds, start, end = [0], 0, 0
     for count in counts:

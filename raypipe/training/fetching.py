@@ -3,9 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
-
-from numpy.typing import NDArray
 
 from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
 from raypipe.formats import mds, parquet
@@ -22,8 +19,8 @@ class ParquetShard:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
 
-    def row(self, number: int) -> tuple[NDArray[Any], list[int] | None]:
-        return self._rows.input_ids[number], self._rows.seq_lengths[number].tolist()
+    def row(self, number: int) -> tuple[memoryview, list[int] | None]:
+        return self._rows.input_ids[number].data, self._rows.seq_lengths[number].tolist()
 
 
 OpenShard = TokenShard | ParquetShard | TextShard
@@ -71,7 +68,7 @@ def _present(stream: Stream, shard: Shard) -> File:
 
 def _fault(stream: Stream, file: File, data: Buffer, is_fresh: bool) -> str | None:
     if len(data) != file.bytes:
-        return f"it has {len(data):,} bytes, and its index says {file.bytes:,}"
+        return f"it is {'shorter' if len(data) < file.bytes else 'longer'} than {file.bytes:,} bytes"
     name = stream.config.validate_hash
     if stream.version and (name or is_fresh):
         name = OWN_HASH
@@ -90,7 +87,9 @@ def _fetch(stream: Stream, file: File) -> Buffer:
     location, config = stream.folder / file.basename, stream.config
     if location.is_local and not stream.cache:
         return _checked(stream, file, location.attempt("read", lambda _: mapped(location.path)), False)
-    return _checked(stream, file, location.download(config.download_retry, config.download_timeout), True)
+    return _checked(
+        stream, file, location.download(file.bytes, config.download_retry, config.download_timeout), True
+    )
 
 
 def _inflated(stream: Stream, shard: Shard, archive: Buffer) -> Buffer:

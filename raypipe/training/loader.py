@@ -24,6 +24,8 @@ from raypipe.training.tensors import converter
 
 DEFAULT_PREFETCH_FACTOR = 2
 _PREDOWNLOAD_STEPS = 128
+# Workers take the GIL. That costs least once the trainer has queued work for its GPU.
+_HEAD_START = 0.005
 
 
 class Loader:
@@ -75,7 +77,7 @@ class Loader:
         """What this rank has received from this loader, and how long it waited."""
         size, config = self._plan.order.size, self._config
         drops = config.drop_last and not config.sequence_packing
-        dropped = (size - self._start.position) % (config.batch_size * self._world_size) if drops else 0
+        dropped = (size - self._start.position) % self._plan.global_batch if drops else 0
         figures = self._meter.stats(self._plan.streams, self._plan.epoch_rows)
         return {"epoch": self.epoch, "step": self._cursor.step, "dropped_rows": dropped, **figures}
 
@@ -187,7 +189,7 @@ class Loader:
         jobs = shelf.stocked(plan.schedule.steps(start, self._rank), *reach)
         try:
             if self._depth:
-                yield from prefetched(build, jobs, threads, self._depth, config.timeout or None)
+                yield from prefetched(build, jobs, threads, self._depth, config.timeout or None, _HEAD_START)
             else:
                 yield from map(build, jobs)
         finally:

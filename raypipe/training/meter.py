@@ -1,10 +1,9 @@
 """What a rank has received, and how long it waited for it."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from raypipe.config import LoaderConfig
 from raypipe.training.batches import Tally
@@ -17,7 +16,7 @@ _NOTABLE_SHARE, _NOTABLE_SECONDS = 0.02, 0.5
 class Meter:
     def __init__(self, streams: int, config: LoaderConfig, depth: int) -> None:
         self._config, self._depth = config, depth
-        self._rows, self._tokens = np.zeros((2, streams), np.int64)
+        self._rows, self._tokens = [0] * streams, [0] * streams
         self._batches = self._timed = self._truncated = self._room = 0
         self._starting = self._waited = self._longest_wait = self._training = self._building = 0.0
         self._has_advised = False
@@ -29,8 +28,8 @@ class Meter:
                 "A build with that seq_len splits them instead.",
                 self._config.max_seq_len,
             )
-        self._rows += np.bincount(tally.streams, None, len(self._rows))
-        self._tokens += np.bincount(tally.streams, tally.lengths, len(self._rows)).astype(np.int64)
+        self._rows = list(map(operator.add, self._rows, tally.rows))
+        self._tokens = list(map(operator.add, self._tokens, tally.tokens))
         self._truncated += tally.truncated_tokens
         self._room += tally.room
         self._batches += 1
@@ -67,7 +66,7 @@ class Meter:
         self._has_advised = True
 
     def stats(self, streams: Sequence[Stream], epoch_rows: Sequence[int]) -> dict[str, Any]:
-        rows, tokens = int(self._rows.sum()), int(self._tokens.sum())
+        rows, tokens = sum(self._rows), sum(self._tokens)
         return {
             "batches": self._batches,
             "rows": rows,
@@ -89,7 +88,7 @@ class Meter:
                     "token_share": own_tokens / max(1, tokens),
                 }
                 for stream, count, own_rows, own_tokens in zip(
-                    streams, epoch_rows, self._rows.tolist(), self._tokens.tolist(), strict=True
+                    streams, epoch_rows, self._rows, self._tokens, strict=True
                 )
             },
         }

@@ -97,7 +97,7 @@ class Order:
     def _stored(self, number: int, seed: int, start: int, stop: int, count: int) -> tuple[Ints, ...]:
         """A pass of fewer than all rows draws one from each of as many even stretches."""
         starts = offsets_of(self._parts[number].sizes)
-        bounds = _scaled(start, stop + 1, int(starts[-1]), count)
+        bounds = _scaled(start, stop + 1, int(starts[-1]), count, seed % count)
         places = bounds[:-1] + (noise(np.arange(start, stop), seed) >> np.uint64(1)).astype(
             np.int64
         ) % np.diff(bounds)

@@ -130,21 +130,15 @@ class PackedSchedule:
         )
 
     def _rows(self, start: Cursor) -> Iterator[_Row]:
-        position = start.position
-
-        def plan(_: int) -> _Buffer | None:
-            nonlocal position
-            if position >= self._order.size:
-                return None
-            buffer = self._buffer(start.epoch, position)
-            position += len(buffer.picks)
-            return buffer
-
-        for buffer in prefetched(plan, count(), 1, 1, self._config.timeout or None):
-            if buffer is None:
-                return
+        for buffer in prefetched(lambda each: each, self._buffers(start), 1, 1, self._config.timeout or None):
             first = start.row if buffer.start == start.position else 0
             yield from ((buffer, at) for at in range(first, len(buffer.tokens)))
+
+    def _buffers(self, start: Cursor) -> Iterator[_Buffer]:
+        position = start.position
+        while position < self._order.size:
+            yield (buffer := self._buffer(start.epoch, position))
+            position += len(buffer.picks)
 
     def _buffer(self, epoch: int, start: int) -> _Buffer:
         for doublings in count():

@@ -16,6 +16,7 @@ from raypipe.training.weights import epoch_rows, require_lengths
 class Plan:
     def __init__(self, streams: Sequence[Stream], config: LoaderConfig, world_size: int) -> None:
         self.streams, self.catalog = streams, Catalog(streams, config.cache_limit)
+        self.global_batch = config.batch_size * world_size
         self.epoch_rows = epoch_rows(self.catalog, config)
         self.order = Order(self.catalog, self.epoch_rows, config)
         self.schedule: Schedule = RowSchedule(self.order, config, world_size)

@@ -19,7 +19,6 @@ class Slot:
 
     def __init__(self, pool: ThreadPoolExecutor, catalog: Catalog, number: int) -> None:
         self.shard: OpenShard | None = None  # quicker to look at than the future
-        self.until = -1
         self.future = pool.submit(self._open, catalog, number)
 
     def _open(self, catalog: Catalog, number: int) -> OpenShard:
@@ -31,7 +30,7 @@ class Shelf:
     """For one pass. `kept` are shards that the pass before left open."""
 
     def __init__(self, catalog: Catalog, kept: dict[int, Slot]) -> None:
-        self._catalog, self._slots = catalog, kept
+        self._catalog, self._slots, self._until = catalog, kept, dict.fromkeys(kept, -1)
         self._pool = ThreadPoolExecutor(_THREADS, "raypipe-fetch")
 
     def stocked(
@@ -47,27 +46,24 @@ class Shelf:
                 first, slots, fetched = ahead.popleft()
                 rows, size, handed = rows - len(first.picks), size - fetched, handed + 1
                 if fetched or handed % _STEPS_BETWEEN_SWEEPS == 0:
-                    self._slots = {
-                        number: slot for number, slot in self._slots.items() if slot.until >= first.floor
-                    }
+                    for number in [number for number, until in self._until.items() if until < first.floor]:
+                        del self._until[number], self._slots[number]
                 yield first, slots
         yield from ((step, slots) for step, slots, _ in ahead)
 
     def _request(self, step: Step) -> tuple[list[Slot], int]:
         """Also gives the bytes of the shards that were not open yet."""
-        slots, size, known = [], 0, self._slots
+        slots, size, known, untils = [], 0, self._slots, self._until
         for number, until in zip(step.picks[:, SHARD].tolist(), step.picks[:, UNTIL].tolist(), strict=True):
             if (slot := known.get(number)) is None:
                 slot = known[number] = Slot(self._pool, self._catalog, number)
                 size += self._catalog.shards[number][1].raw.bytes
-            if until > slot.until:
-                slot.until = until
+            if until > untils.get(number, -1):
+                untils[number] = until
             slots.append(slot)
         return slots, size
 
     def close(self) -> dict[int, Slot]:
         """Gives those that are open."""
         self._pool.shutdown(wait=False, cancel_futures=True)
-        for slot in self._slots.values():
-            slot.until = -1
-        return {number: slot for number, slot in self._slots.items() if slot.shard}
+        return {number: slot for number, slot in self._slots.copy().items() if slot.shard}

@@ -15,7 +15,7 @@ from raypipe.manifest.records import Natural
 from raypipe.manifest.store import Store
 from raypipe.training.plan import Plan
 from raypipe.training.steps import Cursor
-from raypipe.training.streams import Stream, own_shards
+from raypipe.training.streams import Stream, log, own_shards
 
 FORMAT = 1
 
@@ -32,6 +32,7 @@ class State(Struct, frozen=True):
     position: Natural
     row: Natural
     tokens: Natural | None
+    global_batch: Natural
     streams: list[_Pin]
     settings: dict[str, Any]
 
@@ -42,7 +43,7 @@ class State(Struct, frozen=True):
 
 def dump(cursor: Cursor, plan: Plan) -> dict[str, Any]:
     pins = [_Pin(stream.version_number, stream.fingerprint) for stream in plan.streams]
-    return msgspec.to_builtins(State(FORMAT, *cursor, pins, plan.settings))
+    return msgspec.to_builtins(State(FORMAT, *cursor, plan.global_batch, pins, plan.settings))
 
 
 def parse(given: Any) -> State:
@@ -92,3 +93,9 @@ def check(state: State, plan: Plan) -> None:
             )
     if state.position > plan.order.size:
         raise ConfigError(f"The state is damaged: its position is past the epoch's {plan.order.size:,} rows.")
+    if state.global_batch != plan.global_batch:
+        log.warning(
+            "The global batch was %d when the state was saved, and is now %d.",
+            state.global_batch,
+            plan.global_batch,
+        )

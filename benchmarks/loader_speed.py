@@ -1,0 +1,185 @@
+"""The loader's speed and waiting beside StreamingDataset, its resume and its fill.
+
+docs/benchmarks.md gives the method.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections import deque
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from build_speed import SEQ_LEN, TOKENIZER, parse, run, spread
+from loader_run import BATCH
+from slow_store import slow_store
+
+import raypipe
+
+PARTS = ("speed", "waiting", "resume", "fill")
+WORKERS, FACTORS, RECOMMENDED = 2, (1, 2, 4, 8), 4
+STEP_SECONDS, WAITING_SECONDS, SPEED_SECONDS = 0.05, 30, 5
+OPEN_SHARDS, STEPS_AHEAD = 32, 128  # raypipe's defaults
+
+
+def timed(peer_python: str | None, environment: dict[str, str], **job: Any) -> dict[str, float]:
+    command = [peer_python or sys.executable, Path(__file__).with_name("loader_run.py")]
+    return run([*command, json.dumps({"peer": bool(peer_python), **job})], **environment).result
+
+
+def speed(data: str, peer_python: str, rounds: int) -> None:
+    cases = [(None, workers) for workers in range(3)] + [(peer_python, workers) for workers in range(5)]
+    rates: dict[tuple[str | None, int], list[float]] = {case: [] for case in cases}
+    job = {"seconds": SPEED_SECONDS, "step_seconds": 0, "factor": None, "options": {"local": f"{data}/mds"}}
+    for python, workers in cases * rounds:
+        rates[python, workers].append(timed(python, {}, workers=workers, **job)["rate"] / 1e6)
+    print("| | workers | million tokens/s |\n|---|--:|--:|")
+    for (python, workers), found in rates.items():
+        print(f"| {'StreamingDataset' if python else 'raypipe'} | {workers} | {spread(found)} |")
+    theirs = max((rates[case] for case in cases if case[0]), key=statistics.median)
+    for workers in range(3):
+        ratios = [a / b for a, b in zip(rates[None, workers], theirs, strict=True)]
+        print(f"ratio to the peer's best, with {workers} workers: {spread(ratios)}")
+
+
+def waiting(datasets: dict[str, raypipe.Dataset], peer_python: str, folder: Path, chart: Path) -> None:
+    with slow_store(folder / "minio") as (direct, environment):
+        store = fsspec.filesystem("s3", **direct)
+        store.mkdir("bench")
+        for name, data in datasets.items():
+            store.put(data.url, f"bench/{name}", recursive=True)
+
+        def share(name: str, python: str | None, factor: int, **options: Any) -> float:
+            with tempfile.TemporaryDirectory(dir=folder) as cache:
+                options |= {"remote": f"s3://bench/{name}/mds", "local": cache}
+                if python:  # the same width of shuffle and the same look-ahead
+                    rows = datasets[name].stats["rows"] // datasets[name].stats["shards"]
+                    options["shuffle_block_size"] = OPEN_SHARDS * rows
+                    options["predownload"] = STEPS_AHEAD * BATCH // WORKERS
+                job = {"seconds": WAITING_SECONDS, "step_seconds": STEP_SECONDS, "options": options}
+                found = timed(python, environment, workers=WORKERS, factor=factor, **job)
+            label = (
+                "StreamingDataset" if python else f"raypipe{', predownload=0' * ('predownload' in options)}"
+            )
+            print(
+                f"| {name} | {label} | {WORKERS * factor} | {found['waiting']:.2%} | {found['first']:.1f} |"
+            )
+            return 100 * found["waiting"]
+
+        print("| shards | | depth | waiting | first batch, s |\n|---|---|--:|--:|--:|")
+        lines = {
+            "raypipe": [share("small", None, factor) for factor in FACTORS],
+            "raypipe, predownload=0": [share("small", None, factor, predownload=0) for factor in FACTORS],
+            "StreamingDataset": [share("small", peer_python, factor) for factor in FACTORS],
+        }
+        for python in (None, peer_python):
+            share("default", python, RECOMMENDED)
+    draw(lines, chart)
+
+
+def draw(lines: dict[str, list[float]], path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    axes = (figure := Figure((6.4, 3.4), layout="constrained")).subplots()
+    depths = [str(WORKERS * factor) for factor in FACTORS]
+    for (name, shares), marker in zip(lines.items(), "osD", strict=True):
+        axes.plot(depths, shares, marker=marker, label=name)
+    axes.axhline(1, color="grey", linestyle=":")
+    axes.set(xlabel="Batches in flight: workers × prefetch_factor", ylabel="Time spent waiting", yscale="log")
+    axes.yaxis.set_major_formatter("{x:g}%")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+def resume(cases: dict[str, dict[str, Any]], rounds: int) -> None:
+    def first_batch(options: dict[str, Any], state: dict[str, Any] | None) -> float:
+        started = time.perf_counter()
+        loader = raypipe.dataloader(**options)
+        if state:
+            loader.load_state_dict(state)
+        next(batches := iter(loader))
+        seconds = time.perf_counter() - started
+        del batches
+        time.sleep(0.5)  # for the shards that it had begun to open
+        return seconds
+
+    print("| | fresh, ms | at 99%, ms | ratio |\n|---|--:|--:|--:|")
+    for name, options in cases.items():
+        loader = raypipe.dataloader(**options)
+        deque(islice(loader, len(loader) * 99 // 100), 0)
+        pairs = [
+            [1e3 * first_batch(options, state) for state in (None, loader.state_dict())]
+            for _ in range(3 * rounds)
+        ]
+        fresh, late = map(list, zip(*pairs, strict=True))
+        print(f"| {name} | {spread(fresh, 0)} | {spread(late, 0)} | {spread([b / a for a, b in pairs], 2)} |")
+
+
+def fill(data: str) -> None:
+    print(
+        "| max_seq_len | microbatch_size | batch_size | packing_buffer_size | fill | len(), s |\n"
+        + "|--:" * 6
+        + "|"
+    )
+    for case in ((1024, 96, 576, None), (1024, 96, 576, 2880), (1024, 1, 32, None), (8192, 1, 8, None)):
+        options = dict(
+            zip(("max_seq_len", "microbatch_size", "batch_size", "packing_buffer_size"), case, strict=True)
+        )
+        loader = raypipe.dataloader(data, config=options, shuffle=True, sequence_packing=True)
+        started, _ = time.perf_counter(), len(loader)
+        seconds = time.perf_counter() - started
+        deque(loader, 0)
+        cells = " | ".join(str(value or "default") for value in case)
+        print(f"| {cells} | {loader.stats['fill']:.2%} | {seconds:.2f} |")
+    print(f"documents: {loader.stats['rows']:,}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", required=True, help="a Python that has mosaicml-streaming")
+    parser.add_argument("--chart", type=Path, default=Path("docs/waiting.svg"))
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    arguments, files = parse(parser)
+    with tempfile.TemporaryDirectory() as folder:
+
+        def build(name: str, **settings: Any) -> raypipe.Dataset:
+            settings |= {
+                "tokenizer": TOKENIZER,
+                "formats": ["mds"],
+                "ray": {"address": "local"},
+                "progress": False,
+            }
+            return raypipe.build(files, Path(folder, name), **settings)
+
+        packed, whole = build("packed", seq_len=SEQ_LEN), build("whole", packing={"strategy": "none"})
+        if "speed" in arguments.only:
+            speed(packed.url, arguments.peer_python, arguments.rounds)
+        if "waiting" in arguments.only:
+            small = build("small", seq_len=SEQ_LEN, unit_bytes="500kB")
+            waiting({"small": small, "default": packed}, arguments.peer_python, Path(folder), arguments.chart)
+        if "resume" in arguments.only:
+            common = {"batch_size": BATCH, "shuffle": True, "num_workers": WORKERS}
+            packing = {
+                "sequence_packing": True,
+                "max_seq_len": 1024,
+                "mlm_probability": 0.3,
+                "mask_token_id": 0,
+            }
+            cases: dict[str, dict[str, Any]] = {
+                "packed rows": {"data": packed.url},
+                "packed and masked at load time": {"data": whole.url, **packing},
+            }
+            resume({name: common | options for name, options in cases.items()}, arguments.rounds)
+        if "fill" in arguments.only:
+            fill(whole.url)
+
+
+if __name__ == "__main__":
+    main()
