@@ -121,8 +121,8 @@ def dataloader(
     """
     given, origin = loader_settings(config)
     given |= {key: plain(value) for key, value in settings.items()}
-    if split is not None:
-        given["split"] = split
+    if isinstance(data, Split) or split is not None:
+        given["split"] = data._name if isinstance(data, Split) else split
     opened = data if isinstance(data, Dataset | Split) else None
     if data is None:
         given = origin | given

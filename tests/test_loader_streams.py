@@ -141,6 +141,11 @@ def test_the_paths_that_mosaic_takes_lead_to_the_version(shelved):
         assert loader.state_dict()["streams"][0]["version"] == 1
 
 
+def test_an_open_dataset_has_one_version(shelved):
+    with pytest.raises(raypipe.ConfigError, match="Give its URL"):
+        raypipe.dataloader(raypipe.open(shelved), streams={"web": {"version": 2}})
+
+
 def test_ids_must_mean_the_same_in_every_stream(shelved, without_ray, tmp_path):
     def other(name, words):
         tokenizer = library.save_tokenizer(tmp_path / name / "tokenizer", words)

@@ -70,7 +70,7 @@ def _fault(stream: Stream, file: File, data: Buffer, is_fresh: bool) -> str | No
     if len(data) != file.bytes:
         return f"it is {'shorter' if len(data) < file.bytes else 'longer'} than {file.bytes:,} bytes"
     name = stream.config.validate_hash
-    if stream.version and (name or is_fresh):
+    if stream.version and (name or is_fresh) and OWN_HASH in file.hashes:
         name = OWN_HASH
     if name and name in file.hashes and mds.hashes(data, [name])[name] != file.hashes[name]:
         return f"its {name} hash is not that in its index"

@@ -88,7 +88,11 @@ class Opener:
 
     def _own(self, name: str, config: StreamConfig) -> _Own | None:
         if (data := self._data) is not None and not config.remote:
-            return _Own(data._store, data._version, data._name if isinstance(data, Split) else config.split)
+            if config.version not in (None, data._version.number):
+                raise ConfigError(
+                    f"version is {config.version}, but the open dataset is at another. Give its URL."
+                )
+            return _Own(data._store, data._version, config.split)
         place = _place(name, config)
         if version := self._version(place, config.version):
             return _Own(Store(place), version, config.split)

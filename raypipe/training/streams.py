@@ -82,7 +82,7 @@ def own_shards(store: Store, version: records.Version, split: str, source: str |
             return Shard(source, shard.rows, "parquet", stored, record=shard)
         if not file.path.endswith(".zstd"):
             return Shard(source, shard.rows, "tokens", stored, columns=columns, record=shard)
-        raw = File(file.path.removesuffix(".zstd"), file.details.raw_bytes)
+        raw = File(file.path.removesuffix(".zstd"), file.details.raw_bytes, file.details.raw_hashes)
         return Shard(source, shard.rows, "tokens", raw, stored, "zstd", columns, record=shard)
 
     return tuple(described(name, shard) for name, shard in version.splits[split] if source in (None, name))
