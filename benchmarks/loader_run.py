@@ -15,7 +15,7 @@ BATCH, SEQ_LEN, EOS = 32, 2048, 50256
 
 
 def collate(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-    """The least that makes a batch: raypipe also makes the mask, the positions and the labels."""
+    """The least that makes a batch."""
     ids = np.full((len(rows), SEQ_LEN), EOS, np.int64)
     for at, row in enumerate(rows):
         ids[at, : row["length"]] = row["input_ids"]

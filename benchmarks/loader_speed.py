@@ -9,7 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections import deque
+from collections import defaultdict, deque
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -33,18 +33,21 @@ def timed(peer_python: str | None, environment: dict[str, str], **job: Any) -> d
 
 
 def speed(data: str, peer_python: str, rounds: int) -> None:
-    cases = [(None, workers) for workers in range(3)] + [(peer_python, workers) for workers in range(5)]
-    rates: dict[tuple[str | None, int], list[float]] = {case: [] for case in cases}
-    job = {"seconds": SPEED_SECONDS, "step_seconds": 0, "factor": None, "options": {"local": f"{data}/mds"}}
-    for python, workers in cases * rounds:
-        rates[python, workers].append(timed(python, {}, workers=workers, **job)["rate"] / 1e6)
-    print("| | workers | million tokens/s |\n|---|--:|--:|")
-    for (python, workers), found in rates.items():
-        print(f"| {'StreamingDataset' if python else 'raypipe'} | {workers} | {spread(found)} |")
-    theirs = max((rates[case] for case in cases if case[0]), key=statistics.median)
-    for workers in range(3):
-        ratios = [a / b for a, b in zip(rates[None, workers], theirs, strict=True)]
-        print(f"ratio to the peer's best, with {workers} workers: {spread(ratios)}")
+    contenders = {
+        "raypipe, `input_ids` only": (None, {"keys": ["input_ids"]}, (0, 2)),
+        "raypipe, all four keys": (None, {}, (0, 2)),
+        "StreamingDataset": (peer_python, {}, (0, 2, 4, 6, 8)),
+    }
+    rates: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for name, (python, options, counts) in [*contenders.items()] * rounds:
+        job = {"seconds": SPEED_SECONDS, "step_seconds": 0, "options": {"local": f"{data}/mds", **options}}
+        for workers in counts:
+            rates[name, workers].append(timed(python, {}, workers=workers, factor=None, **job)["rate"] / 1e6)
+    best = max((found for (name, _), found in rates.items() if contenders[name][0]), key=statistics.median)
+    print("| | workers | million tokens/s | times the peer's best |\n|---|--:|--:|--:|")
+    for (name, workers), found in rates.items():
+        ratios = [a / b for a, b in zip(found, best, strict=True)]
+        print(f"| {name} | {workers} | {spread(found)} | {spread(ratios)} |")
 
 
 def waiting(datasets: dict[str, raypipe.Dataset], peer_python: str, folder: Path, chart: Path) -> None:

@@ -44,6 +44,13 @@ def test_a_padded_batch(two_in_a_row):
     }
 
 
+def test_only_the_keys_that_are_asked_for(two_in_a_row, shelved):
+    assert two_in_a_row(keys=["input_ids", "labels"]) == {
+        key: two_in_a_row()[key] for key in ("input_ids", "labels")
+    }
+    assert list(next(iter(raypipe.dataloader(shelved, keys=["input_ids"], pad_last=True)))) == ["input_ids"]
+
+
 def test_cutting_a_row_cuts_its_last_document_and_says_so(two_in_a_row, caplog):
     assert two_in_a_row(max_seq_len=4)["position_ids"] == [[0, 1, 2, 0], [0, 1, 2, 3]]
     assert two_in_a_row(max_seq_len=3, padding_free=True)["cu_seq_lens_q"] == [0, 3, 6]

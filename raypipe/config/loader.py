@@ -45,6 +45,7 @@ def _named(streams: Any) -> Any:
 
 
 Amount = Annotated[Natural, Field(lt=2**53), BeforeValidator(_spelled_out)]
+BatchKey = Literal["input_ids", "attention_mask", "position_ids", "labels", "is_filler"]
 TokenType = Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 
 
@@ -111,6 +112,7 @@ class LoaderConfig(Origin):
 
     tokenizer: Any = Field(None, repr=False)  # as for a build, or an object from transformers
     max_seq_len: Count | None = None
+    keys: Annotated[list[BatchKey], Field(min_length=1)] | None = None
     padding_free: bool = False
     sequence_id: bool = False
     block_mask: bool = False

@@ -1,5 +1,6 @@
 """The tokens or the text in any writer's MDS shard. Other columns are never decoded, so no pickle is."""
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ _INTEGERS = {
 }
 _FORMATS: dict[int, Any] = {code: dtype.char for code, dtype in _INTEGERS.items()}
 _CODES = {dtype.name: code for code, dtype in _INTEGERS.items()}
+_ENTRY = struct.Struct("<5I")
 _PIECES = msgspec.json.Decoder(list[int])
 
 
@@ -88,7 +90,7 @@ class TokenShard:
             return None
 
         self._data = memoryview(data)
-        self._ids = ids = _Arrays(data, named[name], *places[name], assumed)
+        ids = _Arrays(data, named[name], *places[name], assumed)
         # Narrow ids that are read as wide ones come out huge.
         sample = (ids[row].astype(np.uint64) for row in range(min(rows, 4)))
         if not ids.is_whole or any((values >= 2**24).any() for values in sample):
@@ -96,21 +98,21 @@ class TokenShard:
             is_bytes = named[name].encoding == "bytes"
             raise ValueError(f"{name} does not hold {f'{assumed} ' * is_bytes}token ids.{advice * is_bytes}")
         if mask := arrays("attention_mask"):
-            self._unpad(mask)
+            self._unpad(ids, mask)
         self._piece_arrays = arrays("seq_lengths", "int32")
-        self._piece_texts = None
-        # Most rows hold one document. Then the JSON is as short as it can be, and need not be parsed.
-        is_single = np.zeros(rows, bool)
+        self.lengths = ids.lengths.astype(np.uint32)
+        starts = stops = np.zeros(rows, np.int64)
         if "seq_lengths" in named and named["seq_lengths"].encoding == "json":
-            starts, stops = self._piece_texts = places["seq_lengths"]
+            starts, stops = places["seq_lengths"]
+            # Most rows hold one document. Then the JSON is as short as it can be, and need not be parsed.
             digits = np.searchsorted(10 ** np.arange(10), ids.lengths, side="right")
-            is_single = (stops - starts == digits + 2) & (digits > 0)
-        # Memoryviews are indexed, sliced and joined several times as fast as arrays.
-        self._codes, self._starts, self._lengths = ids.codes.data, ids.starts.data, ids.lengths.data
-        self._is_single = is_single.data
+            stops = np.where((stops - starts == digits + 2) & (digits > 0), starts, stops)
+        # Side by side, since reading rows at random is mostly cache misses.
+        entries = [ids.starts, ids.starts + ids.lengths * (ids.codes // 8), ids.codes, starts, stops]
+        self._entries = np.stack(entries, axis=1).astype("<u4").tobytes()
 
-    def _unpad(self, mask: _Arrays) -> None:
-        ids, octets = self._ids, np.frombuffer(self._data, np.uint8)
+    def _unpad(self, ids: _Arrays, mask: _Arrays) -> None:
+        octets = np.frombuffer(self._data, np.uint8)
         if not np.array_equal(mask.lengths, ids.lengths):
             raise ValueError("attention_mask and the tokens differ in length")
         rows = np.flatnonzero(ids.lengths)
@@ -122,19 +124,16 @@ class TokenShard:
             ids.starts[row] += first * (ids.codes[row] // 8)
             ids.lengths[row] = stop - first
 
-    @property
-    def lengths(self) -> Ints:
-        return self._ids.lengths
-
     def row(self, number: int) -> tuple[memoryview, list[int] | None]:
         """The ids, and the lengths of the documents in them if those are stored."""
-        start, length, code = self._starts[number], self._lengths[number], self._codes[number]
-        ids = self._data[start : start + length * (code >> 3)].cast(_FORMATS[code])
-        if self._is_single[number]:
-            return ids, [length]
-        if self._piece_texts:
-            starts, stops = self._piece_texts
-            pieces = _PIECES.decode(self._data[starts.item(number) : stops.item(number)])
+        start, stop, code, json_start, json_stop = _ENTRY.unpack_from(self._entries, number * _ENTRY.size)
+        ids = self._data[start:stop].cast(
+            _FORMATS[code]
+        )  # several times as fast to make and join as an array
+        if json_start:
+            if json_start == json_stop and ids:
+                return ids, [len(ids)]
+            pieces = _PIECES.decode(self._data[json_start:json_stop])
         elif self._piece_arrays:
             pieces = self._piece_arrays[number].tolist()
         else:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from raypipe.config import LoaderConfig
 from raypipe.formats.mds_columns import TextShard
-from raypipe.rows import Ints, offsets_of
+from raypipe.rows import offsets_of
 from raypipe.training import collate, vocabulary
 from raypipe.training.catalog import Catalog
 from raypipe.training.collate import Segments
@@ -20,7 +20,7 @@ from raypipe.training.order import POSITION, ROW
 from raypipe.training.shelf import Slot
 from raypipe.training.steps import Step
 
-Shape = Callable[[Segments, Ints, LoaderConfig], dict[str, Any]]
+Shape = Callable[[Segments, LoaderConfig], dict[str, Any]]
 
 
 @dataclass
@@ -35,8 +35,10 @@ class Tally:
 
 
 class Batcher:
-    def __init__(self, catalog: Catalog, config: LoaderConfig, shape: Shape, marks_fillers: bool) -> None:
-        self._catalog, self._config, self._shape, self._marks_fillers = catalog, config, shape, marks_fillers
+    def __init__(self, catalog: Catalog, config: LoaderConfig, shape: Shape, world_size: int) -> None:
+        self._catalog, self._config, self._shape = catalog, config, shape
+        may_fill = config.pad_last or (world_size > 1 and (config.sequence_packing or not config.drop_last))
+        self._marks_fillers = "is_filler" in config.keys if config.keys else may_fill
         self._vocabulary, special_ids = vocabulary.resolve(catalog.streams, config)
         self._pad_id = special_ids.get("pad", special_ids.get("eos", 0))
         self._masker = None
@@ -58,10 +60,8 @@ class Batcher:
         width = None if config.padding_free else self._width or max([1, *lengths])
         segments = collate.lay_out(stored, pieces, step.counts, width, self._pad_id)
         if self._masker:
-            labels = self._masker.mask(segments, epoch, step.picks[:, POSITION], lengths)
-        else:
-            labels = segments.causal_labels()
-        arrays = self._shape(segments, labels, config)
+            segments.targets = self._masker.mask(segments, epoch, step.picks[:, POSITION], lengths)
+        arrays = self._shape(segments, config)
         if self._marks_fillers:
             arrays["is_filler"] = np.logical_not([len(stored)] if config.padding_free else step.counts)
         tally.room, tally.seconds = len(segments.ids), time.perf_counter() - started
@@ -89,7 +89,10 @@ class Batcher:
                 pieces = self._separated(ids)
             if limit and len(ids) > limit:
                 tally.truncated_tokens += len(ids) - limit
-                ids, pieces = ids[:limit], _between(offsets_of(pieces), limit)
+                ids, pieces = (
+                    ids[:limit],
+                    [limit] if pieces[0] >= limit else _between(offsets_of(pieces), limit),
+                )
             tally.rows[stream := stream_numbers[number]] += 1
             tally.tokens[stream] += len(ids)
             stored.append(ids)

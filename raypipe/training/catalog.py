@@ -108,7 +108,7 @@ class Catalog:
                 return lengths_file.decode(bytes(data))
             opened = self.open(number)
             assert isinstance(opened, TokenShard)
-            found = opened.lengths.astype("<u4")
+            found = opened.lengths
             if cache:
                 cache.keep(folder, name, found.tobytes())
             return found

@@ -14,7 +14,7 @@ from raypipe.rows import Ints, offsets_of
 IGNORED = -100
 
 
-@dataclass(frozen=True)
+@dataclass
 class Segments:
     """A batch's rows end to end. Each document or piece is a segment, and so is a row's padding."""
 
@@ -22,9 +22,12 @@ class Segments:
     lengths: list[int]
     bounds: list[int]  # of the rows, in the segments
     padding: list[slice]  # in the ids
+    targets: Ints | None = None  # the labels, once the ids are masked
 
-    def causal_labels(self) -> Ints:
+    def labels(self) -> Ints:
         """A document's first token has none, since the document before must not predict it."""
+        if self.targets is not None:
+            return self.targets
         labels = self.ids.copy()
         labels[0] = labels[np.array(self.lengths).cumsum()[:-1]] = IGNORED
         return self.fill_padding(labels, IGNORED)
@@ -90,13 +93,16 @@ def lay_out(
     return segments
 
 
-def batch(segments: Segments, labels: Ints, config: LoaderConfig) -> dict[str, Any]:
+def batch(segments: Segments, config: LoaderConfig) -> dict[str, Any]:
     """In the names that Hugging Face's models take."""
     bounds = [0, len(segments.lengths)] if config.padding_free else segments.bounds
-    flat = {"input_ids": segments.ids}
-    if not (config.padding_free or config.block_mask):
+    flat, keys = {"input_ids": segments.ids}, config.keys or ("attention_mask", "position_ids", "labels")
+    if "attention_mask" in keys and not (config.padding_free or config.block_mask):
         flat["attention_mask"] = segments.attention_mask()
-    flat |= {"position_ids": segments.position_ids(config.position_offset), "labels": labels}
+    if "position_ids" in keys:
+        flat["position_ids"] = segments.position_ids(config.position_offset)
+    if "labels" in keys:
+        flat["labels"] = segments.labels()
     if config.sequence_id:
         flat["sequence_id"] = segments.sequence_id(bounds)
     result: dict[str, Any] = {name: values.reshape(len(bounds) - 1, -1) for name, values in flat.items()}

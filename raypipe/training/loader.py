@@ -48,11 +48,7 @@ class Loader:
         self._moves = self._passes = 0
 
     def _adopt(self, plan: Plan) -> None:
-        config = self._config
-        may_fill = config.pad_last or (
-            self._world_size > 1 and (config.sequence_packing or not config.drop_last)
-        )
-        self._batcher = Batcher(plan.catalog, config, self._shape, may_fill and self._shape is collate.batch)
+        self._batcher = Batcher(plan.catalog, self._config, self._shape, self._world_size)
         self._plan = plan
         self._kept: dict[int, Slot] = {}
         self._lengths: dict[Cursor, int] = {}

@@ -9,7 +9,8 @@ from pydantic import create_model
 from raypipe.config import LoaderConfig, plain
 from raypipe.config.section import Section
 from raypipe.errors import ConfigError
-from raypipe.rows import Ints, offsets_of
+from raypipe.rows import offsets_of
+from raypipe.training import collate
 from raypipe.training.batches import Shape
 from raypipe.training.collate import Segments
 from raypipe.training.streams import log
@@ -73,7 +74,11 @@ def translate(cfg: Any, tokenizer: Any, batch_size: int, microbatch_size: Any) -
         raise ConfigError("dataset.max_seq_len is required.")
     given = {key: getattr(section, key) for key in _LOADER + _PACKING * section.sequence_packing}
     settings = _DEFAULTS | _set(given | {key: getattr(dataset, key) for key in _DATASET})
-    settings |= {"tokenizer": tokenizer, "batch_size": batch_size}
+    settings |= {
+        "tokenizer": tokenizer,
+        "batch_size": batch_size,
+        "keys": ("input_ids", "attention_mask", "labels"),
+    }
     if not dataset.streaming and "local" in settings:
         settings.pop("remote", None)
     if len(settings.keys() & _WARM_UP) == 1:
@@ -83,22 +88,15 @@ def translate(cfg: Any, tokenizer: Any, batch_size: int, microbatch_size: Any) -
         settings |= {"sequence_packing": True, "microbatch_size": microbatch_size}
         return LoaderConfig.checked(settings), _packed
     settings["sequence_id"] = bool(settings.keys() & {"eos_token_id", "bos_token_id"})
-    return LoaderConfig.checked(settings), _streamed if dataset.streaming else _padded
+    return LoaderConfig.checked(settings), _streamed if dataset.streaming else collate.batch
 
 
-def _padded(segments: Segments, labels: Ints, config: LoaderConfig) -> dict[str, Any]:
-    flat = {"input_ids": segments.ids, "attention_mask": segments.attention_mask(), "labels": labels}
-    if config.sequence_id:
-        flat["sequence_id"] = segments.sequence_id(segments.bounds)
-    return {name: values.reshape(len(segments.bounds) - 1, -1) for name, values in flat.items()}
-
-
-def _streamed(segments: Segments, labels: Ints, config: LoaderConfig) -> dict[str, Any]:
-    batch = _padded(segments, labels, config)
+def _streamed(segments: Segments, config: LoaderConfig) -> dict[str, Any]:
+    batch = collate.batch(segments, config)
     return batch | {"token_type_ids": np.zeros_like(batch["input_ids"])}
 
 
-def _packed(segments: Segments, labels: Ints, config: LoaderConfig) -> dict[str, Any]:
+def _packed(segments: Segments, config: LoaderConfig) -> dict[str, Any]:
     rows = [segments.lengths[start:stop] for start, stop in pairwise(segments.bounds)]
     ends = [offsets_of(lengths).astype(np.int32) for lengths in rows]
-    return _padded(segments, labels, config) | {"cu_seqlens": ends, "max_seqlen": list(map(max, rows))}
+    return collate.batch(segments, config) | {"cu_seqlens": ends, "max_seqlen": list(map(max, rows))}
