@@ -5,6 +5,7 @@ docs/benchmarks.md gives the method.
 
 import argparse
 import json
+import logging
 import statistics
 import sys
 import tempfile
@@ -150,6 +151,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, default=Path("docs/waiting.svg"))
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     arguments, files = parse(parser)
+    logging.getLogger("raypipe").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
 
         def build(name: str, **settings: Any) -> raypipe.Dataset:

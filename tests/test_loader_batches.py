@@ -23,6 +23,7 @@ from tests.library import (
     ranks,
     write_mds,
 )
+from tests.support import write_jsonl
 
 
 @pytest.fixture
@@ -203,8 +204,6 @@ def test_a_trainer_that_keeps_the_first_epochs_length_loses_nothing(shelved):
 
 
 def test_a_separator_in_a_text_is_no_boundary(without_ray, tmp_path):
-    from tests.support import write_jsonl
-
     tokenizer = {"name": library.save_tokenizer(tmp_path / "tokenizer"), "special_text": "token"}
     source = write_jsonl(tmp_path / "in.jsonl", ["w7 [SEP] w8"])
     data = raypipe.build(source, tmp_path / "out", tokenizer=tokenizer, progress=False)

@@ -1,7 +1,9 @@
 """Prefetch, downloads and the cache."""
 
+import contextlib
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -175,8 +177,6 @@ def test_a_damaged_copy_is_replaced(remote, proxy, tmp_path, keep_zip):
 
 
 def test_validate_hash(shelved, tmp_path):
-    import shutil
-
     write_mds(tmp_path / "theirs", token_shards(NUMBERS))
     for folder in (tmp_path / "theirs", shutil.copytree(shelved, tmp_path / "ours")):
         shard = min(folder.rglob("*.mds"))
@@ -228,6 +228,7 @@ list(raypipe.dataloader(sys.argv[1], local=sys.argv[2], num_workers=2))
 """
 
 
+@pytest.mark.full
 def test_a_kill_while_the_cache_is_written_needs_no_cleaning_up(shelved, tmp_path):
     assert subprocess.run([sys.executable, "-c", KILLED, shelved, tmp_path]).returncode == -signal.SIGKILL
     assert [path.name for path in cached(tmp_path)] == ["draft"]
@@ -276,8 +277,6 @@ def test_a_deeper_prefetch_is_advised_once_and_only_if_it_would_help(
 
 
 def test_memory_is_pinned_on_the_trainers_gpu_and_only_if_there_is_one(shelved, monkeypatch):
-    import contextlib
-
     import torch
 
     assert numbers(raypipe.dataloader(shelved, pin_memory=True, batch_size=200))

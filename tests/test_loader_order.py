@@ -7,6 +7,7 @@ from collections import Counter
 from itertools import islice
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -68,7 +69,7 @@ def test_any_world_size_gives_the_same_global_batches(shelved, mode):
     assert len(runs[0]) >= 8 and all(run == runs[0] for run in runs)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [2, pytest.param(0, marks=pytest.mark.full)])
 @pytest.mark.parametrize("mode", ["stored", "masked", "warmed"])
 def test_stopping_at_every_step_and_restoring_twice_changes_nothing(shelved, mode, workers):
     options = {**MODES, "warmed": WARMED}[mode]
@@ -165,14 +166,18 @@ def test_the_rank_comes_from_the_environment_unless_it_is_passed(shelved, monkey
         raypipe.dataloader(shelved, rank=2)
 
 
-def test_a_look_at_the_first_batch_costs_nothing(shelved):
+def test_a_look_at_the_first_batch_costs_nothing_and_a_longer_one_is_told(shelved, caplog):
     loader = raypipe.dataloader(shelved, batch_size=10, num_workers=2, **BASE)
     expected = numbers(pickle.loads(pickle.dumps(loader)))
     list(islice(loader, 5))
     loader.load_state_dict(loader.state_dict())
     next(iter(loader))
     assert numbers(loader) == expected[50:]
-    assert loader.epoch == 1 and len(numbers(loader)) == 131
+    assert loader.epoch == 1 and not caplog.messages
+    list(islice(loader, 2))
+    assert (
+        len(numbers(loader)) == 131 and "left at step 2, and this one repeats it from step 0" in caplog.text
+    )
 
 
 @pytest.mark.parametrize("stop", [5, 14])
@@ -240,8 +245,6 @@ def test_a_state_that_would_mean_other_rows_is_refused(shelved, options, edit, m
 
 @pytest.mark.parametrize("mode", ["masked", "warmed"])
 def test_explain_names_the_shards_and_rows(shelved, mode):
-    import pyarrow.parquet as pq
-
     loaders = ranks(shelved, 2, 6, **{**MODES, "warmed": WARMED}[mode])
     steps = [[numbers(batches) for batches in zip(*loaders, strict=True)] for _ in range(2)]
     for epoch, step in [(0, 0), (0, len(steps[0]) - 1), (1, 3)]:

@@ -135,6 +135,12 @@ class Loader:
         if cursor.step and cursor.step in self._lengths.values():
             # A trainer that kept another epoch's length has cut this one short. It gets the rest.
             self._start = cursor
+        elif self._config.shuffle and cursor.step > self._start.step + 1:
+            log.warning(
+                "The last pass was left at step %d, and this one repeats it from step %d. To go on instead, "
+                "call loader.load_state_dict(loader.state_dict()) first, or set_epoch.",
+                *(cursor.step, self._start.step),
+            )
         start = self._cursor = self._start
         self._is_restored = False
         self._passes += 1
