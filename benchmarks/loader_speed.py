@@ -95,9 +95,12 @@ def draw(lines: dict[str, list[float]], path: Path) -> None:
     for (name, shares), marker in zip(lines.items(), "osD", strict=True):
         axes.plot(depths, shares, marker=marker, label=name)
     axes.axhline(1, color="grey", linestyle=":")
-    axes.set(xlabel="Batches in flight: workers × prefetch_factor", ylabel="Time spent waiting", yscale="log")
+    axes.set(
+        xlabel="Batches in flight: workers × prefetch_factor", ylabel="Time spent waiting", ylim=(0, None)
+    )
     axes.yaxis.set_major_formatter("{x:g}%")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
 
@@ -148,7 +151,7 @@ def fill(data: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="a Python that has mosaicml-streaming")
-    parser.add_argument("--chart", type=Path, default=Path("docs/waiting.svg"))
+    parser.add_argument("--chart", type=Path, default=Path("build/waiting.svg"))
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     arguments, files = parse(parser)
     logging.getLogger("raypipe").setLevel(logging.ERROR)

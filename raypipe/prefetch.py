@@ -44,6 +44,7 @@ def prefetched(
             box.put((item if item is _END else work(item), None))
         except BaseException as error:
             box.put((None, error))
+            del box  # the error holds this frame, and the cycle would keep `items` from closing
 
     def order(delay: float) -> None:
         ahead.append(SimpleQueue())
@@ -68,4 +69,5 @@ def prefetched(
             yield result
             step = time.perf_counter() - left_at
     finally:
+        error = None  # likewise
         pool.shutdown(wait=False, cancel_futures=True)

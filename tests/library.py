@@ -1,8 +1,11 @@
 """Datasets for the loader, whose documents can be told apart by their second token, and ways to read them."""
 
+import gc
 import json
 import random
+import re
 import struct
+import threading
 from hashlib import sha1
 from itertools import accumulate, pairwise
 
@@ -11,7 +14,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import raypipe
-from tests.support import write, write_jsonl
+from tests.support import wait_until, write, write_jsonl
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 PAD, UNK, CLS, SEP, MASK = range(5)
@@ -101,6 +104,18 @@ def documents_in(batch):
 
 def numbers(batches):
     return [ids[1] for batch in batches for ids in documents_in(batch)]
+
+
+def settle():
+    """Waits until no loader's thread is left. The traceback of an earlier test may still hold one."""
+
+    def is_quiet():
+        if any(re.match("raypipe(_|-fetch|-lengths)", thread.name) for thread in threading.enumerate()):
+            gc.collect()
+            return False
+        return True
+
+    wait_until(is_quiet, 60)
 
 
 def listed(batch):

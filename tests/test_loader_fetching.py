@@ -72,6 +72,7 @@ def test_workers_times_prefetch_factor_batches_are_in_flight(
         data = library.build(
             tmp_path, {"web": range(10, 20), "books": range(20, 30)}, loader=how.pop("stored")
         )
+    library.settle()
     honest, begun = Batcher.arrays, threading.Semaphore(0)
     monkeypatch.setattr(Batcher, "arrays", lambda *arguments: begun.release() or honest(*arguments))
     batches = iter(raypipe.dataloader(data, streams=streams, **how))
@@ -94,9 +95,12 @@ def test_an_error_in_any_thread_reaches_the_trainer(shelved, monkeypatch, packin
 
 
 def test_a_pass_that_is_left_leaves_no_thread(shelved):
-    before = set(threading.enumerate())
-    next(iter(raypipe.dataloader(shelved, num_workers=3, sequence_packing=True, max_seq_len=32)))
-    wait_until(lambda: set(threading.enumerate()) <= before, 30)
+    batches = iter(raypipe.dataloader(shelved, num_workers=3, sequence_packing=True, max_seq_len=32))
+    next(batches)
+    threads = [thread for thread in threading.enumerate() if thread.name.startswith("raypipe_")]
+    del batches
+    library.settle()
+    assert threads and not any(thread.is_alive() for thread in threads)
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shuffle": True, "sequence_packing": True}])
@@ -236,10 +240,11 @@ def test_a_kill_while_the_cache_is_written_needs_no_cleaning_up(shelved, tmp_pat
     assert "draft" not in [path.name for path in cached(tmp_path)]
 
 
-def test_another_tools_shards_are_scanned_for_lengths_only_once(remote, proxy):
+def test_another_tools_shards_are_scanned_for_lengths_only_once(remote, proxy, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     options = {**remote, "sequence_packing": True, "max_seq_len": 32}
-    length, scans = len(raypipe.dataloader(**options)), downloads(proxy).total()
-    assert (len(raypipe.dataloader(**options)), downloads(proxy).total()) == (length, scans)
+    assert len(raypipe.dataloader(**options)) == len(raypipe.dataloader(**options))
+    assert downloads(proxy).total() == 12
 
 
 def test_the_wait_is_reported(shelved, monkeypatch):

@@ -119,12 +119,14 @@ def test_a_late_resume_reads_no_more_than_a_start(large, monkeypatch, packing):
     options |= {"batch_size": 4, "predownload": 0, **BASE}
     loader = raypipe.dataloader(large, **options)
     list(islice(loader, len(loader) * 95 // 100))
+    library.settle()
     reads, opening, getting = [], catalog.open_shard, catalog.Store.get
     monkeypatch.setattr(catalog, "open_shard", lambda *given: reads.append("rows") or opening(*given))
     monkeypatch.setattr(catalog.Store, "get", lambda *given: reads.append("lengths") or getting(*given))
     resumed = raypipe.dataloader(large, **options)
     resumed.load_state_dict(loader.state_dict())
     next(iter(resumed))
+    library.settle()
     assert len(list(large.glob("mds/train/*/*.mds"))) >= 100
     assert 0 < reads.count("rows") <= 12 and reads.count("lengths") <= 16
 
