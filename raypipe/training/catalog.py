@@ -33,17 +33,17 @@ class Catalog:
         self.shards = [(stream, shard) for stream in streams for shard in stream.shards]
         self.first_shards = offsets_of([len(stream.shards) for stream in streams])
         self.stream_numbers = [number for number, stream in enumerate(streams) for _ in stream.shards]
-        fetched = (shard for stream, shard in self.shards if stream.cache or not stream.folder.is_local)
-        least = max(
-            (max(shard.raw.bytes, (shard.archive or shard.raw).bytes) for shard in fetched), default=0
-        )
-        if cache_limit is not None and cache_limit < least:
+        if cache_limit is not None and cache_limit < (least := self._largest_fetched()):
             raise ConfigError(
                 f"cache_limit is {cache_limit:,} bytes, and the largest shard needs {least:,}. "
                 "Raise it to at least that."
             )
         self._cache = Cache([stream.cache for stream in streams if stream.cache], cache_limit)
         self.__setstate__({})
+
+    def _largest_fetched(self) -> int:
+        fetched = (shard for stream, shard in self.shards if stream.cache or not stream.folder.is_local)
+        return max((max(shard.raw.bytes, shard.stored.bytes) for shard in fetched), default=0)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_lengths"}
@@ -57,7 +57,7 @@ class Catalog:
 
     def describe(self, number: int, row: int) -> dict[str, Any]:
         stream, shard = self.shards[number]
-        file = stream.folder / (shard.archive or shard.raw).basename
+        file = stream.folder / shard.stored.basename
         return {"stream": stream.name, "source": shard.source or None, "shard": str(file), "row": row}
 
     def lengths(self, shards: Ints, rows: Ints) -> Ints:

@@ -36,7 +36,7 @@ def naming(stream: Stream, shard: Shard) -> Iterator[None]:
     except (RaypipeError, MemoryError):
         raise
     except Exception as error:
-        file = stream.folder / (shard.archive or shard.raw).basename
+        file = stream.folder / shard.stored.basename
         raise DamageError(f"Cannot read {file}: {describe(error)}") from error
 
 
@@ -53,7 +53,7 @@ def open_shard(stream: Stream, shard: Shard, cache: Cache) -> OpenShard:
 
 def identity(stream: Stream, shard: Shard) -> str:
     """Changes with the content. Without a hash, only the storage can tell of a shard that was rewritten."""
-    file = shard.archive or shard.raw
+    file = shard.stored
     if file.hashes:
         return fingerprint(file)
     location = stream.folder / _present(stream, shard).basename
@@ -63,7 +63,7 @@ def identity(stream: Stream, shard: Shard) -> str:
 def _present(stream: Stream, shard: Shard) -> File:
     """mosaicml-streaming inflates an archive in place, and may then delete it."""
     is_inflated = stream.folder.is_local and os.path.exists((stream.folder / shard.raw.basename).path)
-    return shard.raw if is_inflated and not stream.version else shard.archive or shard.raw
+    return shard.raw if is_inflated and not stream.version else shard.stored
 
 
 def _fault(stream: Stream, file: File, data: Buffer, is_fresh: bool) -> str | None:

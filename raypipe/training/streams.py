@@ -35,6 +35,11 @@ class Shard:
     column: str = "input_ids"
     record: records.Shard | None = None  # of raypipe's own
 
+    @property
+    def stored(self) -> File:
+        """The file that its writer left."""
+        return self.archive or self.raw
+
 
 @dataclass(frozen=True)
 class Stream:

@@ -80,6 +80,16 @@ def _stored(stream: Stream) -> Vocabulary:
     return Vocabulary(TokenizerSpec(stream.version.recipe.tokenizer, stored.name, stored.special_ids, data))
 
 
+def _check_same_ids(vocabulary: Vocabulary, stream: Stream) -> None:
+    other = _stored(stream)
+    fewer, more = sorted((each.reference.vocabulary() for each in (vocabulary, other)), key=len)
+    if not fewer.items() <= more.items():  # tokens that were added later do no harm
+        raise ConfigError(
+            f"{stream.folder} was tokenized with {other.spec.name}, "
+            f"whose ids differ from those of {vocabulary.spec.name}."
+        )
+
+
 def resolve(streams: Sequence[Stream], config: LoaderConfig) -> tuple[Vocabulary | None, dict[str, int]]:
     """The vocabulary if it is needed, and the special ids by role. Ids must mean the same in all streams."""
     own = {stream.version.tokenizer.file.digest: stream for stream in streams if stream.version}
@@ -91,15 +101,10 @@ def resolve(streams: Sequence[Stream], config: LoaderConfig) -> tuple[Vocabulary
         raise ConfigError(f"{text.folder} holds text and no tokens. Give the loader a tokenizer.")
     if own and not vocabulary and (config.mlm_probability is not None or len(own) > 1):
         vocabulary = _stored(next(iter(own.values())))
-    for stream in (own[key] for key in own if vocabulary and key != vocabulary.spec.rules.digest):
-        assert vocabulary
-        other = _stored(stream)
-        fewer, more = sorted((each.reference.vocabulary() for each in (vocabulary, other)), key=len)
-        if not fewer.items() <= more.items():  # tokens that were added later do no harm
-            raise ConfigError(
-                f"{stream.folder} was tokenized with {other.spec.name}, "
-                f"whose ids differ from those of {vocabulary.spec.name}."
-            )
-    roles |= vocabulary.spec.special_ids if vocabulary else {}
+    if vocabulary:
+        for key, stream in own.items():
+            if key != vocabulary.spec.rules.digest:
+                _check_same_ids(vocabulary, stream)
+        roles |= vocabulary.spec.special_ids
     given = {role: getattr(config, f"{role}_token_id") for role in ("eos", "pad", "mask")}
     return vocabulary, roles | {role: id_ for role, id_ in given.items() if id_ is not None}
