@@ -12,6 +12,7 @@ pip:
   - fsspec>=2025.3
   - gigatoken<0.11,>=0.10
   - huggingface-hub>=1.0
+  - jinja2>=3.1.6
   - msgspec>=0.19
   - numpy>=2.0
   - protobuf>=5

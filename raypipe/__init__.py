@@ -3,11 +3,13 @@
 The names in `__all__` are the public interface. Submodules are private.
 """
 
-from raypipe.api import build, build_text_dataloader, dataloader, open, submit
+from raypipe.api import build, build_text_dataloader, dataloader, lengths, open, submit
 from raypipe.config import Config
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, RaypipeError
 from raypipe.training.loader import Loader
+from raypipe.training.sampler import LengthGroupedSampler
+from raypipe.training.trainer import TrainerMixin
 
 __version__ = "0.1.0"
 
@@ -15,12 +17,15 @@ __all__ = [
     "Config",
     "ConfigError",
     "Dataset",
+    "LengthGroupedSampler",
     "Loader",
     "RaypipeError",
     "Split",
+    "TrainerMixin",
     "build",
     "build_text_dataloader",
     "dataloader",
+    "lengths",
     "open",
     "submit",
 ]

@@ -10,7 +10,9 @@ from raypipe.dataset import Dataset, Split
 from raypipe.display import summary
 from raypipe.errors import ConfigError
 from raypipe.manifest.store import Store
+from raypipe.rows import Ints
 from raypipe.storage import Location
+from raypipe.training.lengths import lengths_of
 from raypipe.training.loader import Loader
 from raypipe.training.opening import Opener
 
@@ -24,7 +26,7 @@ def shorthand(inputs: Any, output: Path | None, tokenizer: Any, seq_len: int | N
     """The overrides that the four common arguments stand for."""
     library = sys.modules.get("datasets")  # a caller who has a Dataset has imported it
     kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
-    is_dataset = library and isinstance(inputs, tuple(getattr(library, kind) for kind in kinds))
+    is_dataset = isinstance(inputs, (Dataset, Split, *(getattr(library, kind) for kind in kinds if library)))
     overrides: list[tuple[str, Any]] = [
         ("output", output),
         ("tokenizer" if isinstance(tokenizer, Mapping) else "tokenizer.name", tokenizer),
@@ -38,7 +40,7 @@ def shorthand(inputs: Any, output: Path | None, tokenizer: Any, seq_len: int | N
 
 
 def build(
-    inputs: "Path | Sequence[Path] | datasets.Dataset | None" = None,
+    inputs: "Path | Sequence[Path] | datasets.Dataset | Dataset | Split | None" = None,
     output: Path | None = None,
     *,
     tokenizer: Path | Mapping[str, Any] | None = None,
@@ -50,8 +52,9 @@ def build(
 ) -> Dataset:
     """Tokenize and pack `inputs` into `output`, and return the published version.
 
-    `inputs` is a file, folder, glob or URL, a list of them, or a `datasets.Dataset`; it forms the
-    source `default`. `config` is a YAML file, a dict or a Config. Any other keyword replaces the
+    `inputs` is a file, folder, glob or URL, a list of them, a `datasets.Dataset`, or a raypipe
+    dataset of whole documents, which needs no tokenizer. It forms the source `default`.
+    `config` is a YAML file, a dict or a Config. Any other keyword replaces the
     config key of that name, such as `formats=["mds"]`. Raises ConfigError if the call is wrong, and
     RaypipeError if the run fails; nothing is published then. Progress and a closing summary go to
     standard error unless `progress` is false.
@@ -114,7 +117,7 @@ def dataloader(
 
     `data` is a raypipe dataset, a split of one, or the URL of one or of another tool's MDS. The split
     defaults to train. docs/loader.md lists the settings: batch_size, num_workers, prefetch_factor,
-    drop_last, shuffle, streams, mlm_probability, sequence_packing, version, storage_options and more.
+    drop_last, shuffle, streams, mlm_probability, sequence_packing, group_by_length, max_tokens and more.
 
     They come from the dataset's stored defaults, then `config` (a YAML file or a dict, of a loader or a
     whole job), then keywords, then `overrides` such as "streams.web.proportion=0.5". The later wins.
@@ -135,6 +138,15 @@ def dataloader(
             "version and storage_options go with a URL. For an open dataset, pass them to open."
         )
     return Loader(*Opener(opened).resolve(given, parse_overrides(overrides)))
+
+
+def lengths(dataset: Any, column: str = "input_ids", *, progress: bool = True) -> Ints:
+    """The tokens in each row of a tokenized `datasets.Dataset` or of a split, without reading any.
+
+    A Dataset's are cached by its fingerprint. One with a transform, or any other map-style dataset, is
+    read row by row, with a warning that says how long that takes.
+    """
+    return lengths_of(dataset, column, progress)
 
 
 def build_text_dataloader(

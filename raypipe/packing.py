@@ -1,4 +1,7 @@
-"""Fit tokenized documents into rows of at most `seq_len` tokens."""
+"""Fit tokenized documents into rows of at most `seq_len` tokens.
+
+Where the cuts fall depends on lengths alone, so rows can be counted and drawn before any is made.
+"""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -14,48 +17,109 @@ from raypipe.rows import Ints, Ragged, Rows, offsets_of, positions_within
 
 
 @dataclass(frozen=True)
-class Packed:
-    rows: Rows
-    documents: int  # counted in the rows, so that the books can be checked against it
+class Cut:
+    """Rows as spans of some documents' tokens. A span is a document or a piece of one."""
+
+    starts: Ints
+    stops: Ints
+    documents: Ints  # of the spans
+    bounds: Ints  # of the rows, in the spans
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(offsets_of(self.stops - self.starts)[self.bounds])
+
+    def take(self, rows: Ints) -> "Cut":
+        spans = Ragged(np.arange(len(self.starts)), self.bounds).take(rows)
+        at = spans.values
+        return Cut(self.starts[at], self.stops[at], self.documents[at], spans.offsets)
+
+    def rows(self, documents: Rows) -> Rows:
+        def gathered(tokens: Ragged) -> Ragged:
+            pieces = Ragged.gather(tokens.values, self.starts, self.stops)
+            return Ragged(pieces.values, pieces.offsets[self.bounds])
+
+        return Rows(
+            gathered(documents.input_ids),
+            Ragged((self.stops - self.starts).astype(np.int32), self.bounds),
+            None if documents.labels is None else gathered(documents.labels),
+            {name: values.take(self.documents[self.bounds[:-1]]) for name, values in documents.kept.items()},
+        )
 
 
-def truncate(documents: Ragged, seq_len: int, closing: int) -> Ragged:
+@dataclass(frozen=True)
+class Leftovers:
+    """Worked out apart from the rows, so that the books can be checked against them."""
+
+    repeated_tokens: int
+    tail_tokens: int
+    tail_documents: int  # those with no token in any row
+
+
+def cut(offsets: Ints, packing: PackingConfig, seed: int) -> tuple[Cut, Leftovers]:
+    """The rows of the documents that begin at `offsets`. None may be empty."""
+    starts, stops, leftovers = _windows(offsets, packing)
+    first, last = (np.searchsorted(offsets, at, side="right") - 1 for at in (starts, stops - 1))
+    counts = last - first + 1
+    documents = np.repeat(first, counts) + positions_within(counts)
+    starts = np.maximum(np.repeat(starts, counts), offsets[documents])
+    stops = np.minimum(np.repeat(stops, counts), offsets[documents + 1])
+    if packing.strategy != "best_fit":
+        return Cut(starts, stops, documents, offsets_of(counts)), leftovers
+    row_of = best_fit(stops - starts, packing.step)
+    # Best fit makes rows in order of length. The seed comes from the content, not from its path.
+    seed = xxhash.xxh3_64_intdigest(np.append(starts, offsets[-1]).data, seed)
+    row_of = permutation(int(row_of.max()) + 1, seed)[row_of]
+    order = np.argsort(row_of, kind="stable")
+    return Cut(starts[order], stops[order], documents[order], offsets_of(np.bincount(row_of))), leftovers
+
+
+def _windows(offsets: Ints, packing: PackingConfig) -> tuple[Ints, Ints, Leftovers]:
+    """Every strategy slides a window: over each document, or over all of them end to end."""
+    runs = offsets[[0, -1]] if packing.crosses_documents else offsets
+    lengths = np.diff(runs)
+    width = packing.seq_len or int(lengths.max())
+    step = packing.step or width
+    counts = np.where(lengths >= width, (lengths - width) // step + 1, 0)
+    covered = np.where(counts > 0, (counts - 1) * step + width, 0)
+    if not packing.drops_tail:
+        has_tail = (covered < lengths) & (lengths - counts * step > packing.prefix_len)
+        counts, covered = counts + has_tail, np.where(has_tail, lengths, covered)
+    starts = np.repeat(runs[:-1], counts) + positions_within(counts) * step
+    stops = np.minimum(starts + width, np.repeat(runs[1:], counts))
+    is_left = offsets[:-1] >= covered[0] if packing.crosses_documents else counts == 0
+    repeated = int((counts - 1).clip(0).sum()) * (width - step)
+    return starts, stops, Leftovers(repeated, int((lengths - covered).sum()), int(is_left.sum()))
+
+
+def truncate(documents: Ragged, seq_len: int, closing: int | Ints) -> Ragged:
     """Shorten long documents to `seq_len`, keeping the last `closing` tokens of each."""
     starts, stops = documents.offsets[:-1], documents.offsets[1:]
     long = documents.lengths > seq_len
-    cut_starts = np.where(long, starts + seq_len - closing, stops)
-    cut_stops = np.where(long, stops - closing, stops)
-    bounds = np.append(np.stack([starts, cut_starts, cut_stops], axis=1), documents.offsets[-1])
-    heads_and_tails = np.flatnonzero(np.arange(3 * len(documents)) % 3 != 1)
-    kept = Ragged(documents.values, bounds).take(heads_and_tails)
+    head_stops = np.where(long, starts + seq_len - closing, stops)
+    tail_starts = np.where(long, stops - closing, stops)
+    spans = (np.stack(pair, axis=1).ravel() for pair in ((starts, tail_starts), (head_stops, stops)))
+    kept = Ragged.gather(documents.values, *spans)
     return Ragged(kept.values, kept.offsets[::2].copy())
 
 
-def pack(documents: Ragged, packing: PackingConfig, seed: int) -> Packed:
-    """Every token lands in one row: a document longer than a row is split. None may be empty."""
-    seq_len = packing.seq_len or int(documents.lengths.max())
-    if packing.strategy == "concat":
-        row_starts = np.arange(0, len(documents.values), seq_len)
-        pieces = Ragged(documents.values, np.union1d(documents.offsets, row_starts))
-        row_bounds = np.append(np.searchsorted(pieces.offsets, row_starts), len(pieces))
-    else:
-        counts = -(-documents.lengths // seq_len)
-        starts = np.repeat(documents.offsets[:-1], counts) + positions_within(counts) * seq_len
-        pieces = Ragged(documents.values, np.append(starts, documents.offsets[-1]))
-        row_bounds = np.arange(len(pieces) + 1)
-    opens_document = np.isin(pieces.offsets[:-1], documents.offsets)
-    if packing.strategy == "best_fit":
-        row_of = best_fit(pieces.lengths, seq_len)
-        # Best fit makes rows in order of length. The seed comes from the content, not from its path.
-        shuffle = permutation(int(row_of.max()) + 1, xxhash.xxh3_64_intdigest(pieces.offsets.data, seed))
-        order = np.argsort(shuffle[row_of], kind="stable")
-        pieces, opens_document = pieces.take(order), opens_document[order]
-        row_bounds = offsets_of(np.bincount(shuffle[row_of]))
-    rows = Rows(
-        input_ids=Ragged(pieces.values, pieces.offsets[row_bounds]),
-        seq_lengths=Ragged(pieces.lengths.astype(np.int32), row_bounds),
+def repeat_special_tokens(documents: Ragged, seq_len: int, opening: int, closing: int) -> Ragged:
+    """Lays out long documents so that a cut every `seq_len` tokens leaves each piece with both its ends."""
+    room = seq_len - opening - closing
+    counts = np.where(documents.lengths > seq_len, -(-(documents.lengths - opening - closing) // room), 1)
+    starts, stops = (np.repeat(each, counts) for each in (documents.offsets[:-1], documents.offsets[1:]))
+    text_stops = np.maximum(starts, stops - closing)
+    text_starts = np.minimum(starts + opening, text_stops)
+    lows = text_starts + positions_within(counts) * room
+    spans = (
+        np.stack(three, axis=1).ravel()
+        for three in ((starts, lows, text_stops), (text_starts, np.minimum(lows + room, text_stops), stops))
     )
-    return Packed(rows, int(opens_document.sum()))
+    pieces = Ragged.gather(documents.values, *spans)
+    return Ragged(pieces.values, pieces.offsets[3 * offsets_of(counts)])
 
 
 def best_fit(lengths: Ints, seq_len: int, begun: Sequence[int] = ()) -> Ints:

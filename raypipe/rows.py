@@ -1,15 +1,18 @@
 """Sequences held as one flat array plus offsets: the form tokens keep from tokenizer to trainer."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Ints = NDArray[np.int64]
+
+IGNORED = -100  # the label of a token that is not learned
 
 
 def offsets_of(lengths: ArrayLike) -> Ints:
@@ -67,6 +70,27 @@ class Ragged:
         values = np.concatenate([part.values for part in parts], dtype=dtype, casting="unsafe")
         return cls(values, offsets_of(np.concatenate([part.lengths for part in parts])))
 
+    @classmethod
+    def gather(cls, values: NDArray[Any], starts: Ints, stops: Ints) -> Self:
+        """values[start:stop] for each pair. They may overlap, and come in any order."""
+        if len(starts) and (starts[1:] == stops[:-1]).all():
+            return cls(values[starts[0] : stops[-1]], offsets_of(stops - starts))
+        if (starts[1:] >= stops[:-1]).all():
+            edges = np.concatenate([[0], np.stack([starts, stops], axis=1).ravel(), [len(values)]])
+            return cls(values, edges).take(np.arange(1, 2 * len(starts), 2))
+        edges = np.unique(np.concatenate([[0, len(values)], starts, stops]))
+        firsts = np.searchsorted(edges, starts)
+        counts = np.searchsorted(edges, stops) - firsts
+        cells = cls(values, edges).take(np.repeat(firsts, counts) + positions_within(counts))
+        return cls(cells.values, offsets_of(stops - starts))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Sequence i of each part, end to end. The parts have one type."""
+        nothing = pa.scalar(b"", pa.large_binary())
+        whole = pc.binary_join_element_wise(*(part.to_bytes_array() for part in parts), nothing)
+        return cls.from_bytes_array(whole, parts[0].values.dtype)
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -92,9 +116,12 @@ class Ragged:
 
     def take(self, indices: ArrayLike) -> Self:
         # As binary, Arrow copies each sequence in one piece; as a list, it would index every token.
+        taken = self.to_bytes_array().take(np.asarray(indices, np.int64))
+        return self.from_bytes_array(taken, self.values.dtype)
+
+    def to_bytes_array(self) -> pa.LargeBinaryArray:
         buffers = [None, pa.py_buffer(self.offsets * self.values.itemsize), pa.py_buffer(self.values)]
-        binary = pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
-        return self.from_bytes_array(binary.take(np.asarray(indices, np.int64)), self.values.dtype)
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 
     def to_lists_array(self) -> pa.ListArray:
         return pa.ListArray.from_arrays(pa.array(self.offsets, pa.int32()), self.values)
@@ -106,30 +133,50 @@ class Rows:
 
     input_ids: Ragged
     seq_lengths: Ragged
+    labels: Ragged | None = None  # the ids, or IGNORED where a token is not to be learned
+    kept: Mapping[str, pa.Array] = field(default_factory=dict)  # fields of the input, a value a row
+
+    @classmethod
+    def of_documents(cls, ids: Ragged, labels: Ragged | None, kept: Mapping[str, pa.Array]) -> Self:
+        return cls(ids, Ragged(ids.lengths.astype(np.int32), np.arange(len(ids) + 1)), labels, kept)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        labels = [part.labels for part in parts if part.labels is not None]
         return cls(
             Ragged.concat([part.input_ids for part in parts]),
             Ragged.concat([part.seq_lengths for part in parts]),
+            Ragged.concat(labels) if labels else None,
+            {name: pa.concat_arrays([part.kept[name] for part in parts]) for name in parts[0].kept},
         )
-
-    @classmethod
-    def from_table(cls, table: pa.Table) -> Self:
-        columns = (table[name].combine_chunks() for name in ("input_ids", "seq_lengths"))
-        return cls(*map(Ragged.from_lists_array, columns))
 
     def __len__(self) -> int:
         return len(self.input_ids)
 
+    def _each(self, change: Callable[[Any], Any], change_kept: Callable[[pa.Array], pa.Array]) -> Self:
+        labels = None if self.labels is None else change(self.labels)
+        kept = {name: change_kept(values) for name, values in self.kept.items()}
+        return type(self)(change(self.input_ids), change(self.seq_lengths), labels, kept)
+
     def slice(self, start: int, stop: int) -> Self:
-        return type(self)(self.input_ids.slice(start, stop), self.seq_lengths.slice(start, stop))
+        return self._each(lambda ragged: ragged.slice(start, stop), lambda values: values[start:stop])
+
+    def where(self, chosen: NDArray[np.bool_]) -> Self:
+        if chosen.all():
+            return self
+        indices = np.flatnonzero(chosen)
+        return self._each(lambda ragged: ragged.take(indices), lambda values: values.take(indices))
 
     def to_table(self) -> pa.Table:
+        """Under the names that raypipe's own readers give, whatever names the rows are stored under."""
         return pa.table(
             {
                 "input_ids": self.input_ids.to_lists_array(),
                 "seq_lengths": self.seq_lengths.to_lists_array(),
                 "length": pa.array(self.input_ids.lengths, pa.int32()),
+                **({} if self.labels is None else {"labels": self.labels.to_lists_array()}),
+                **self.kept,
             }
         )

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from raypipe.manifest.records import Counts, Shard, Unit, Version
+from raypipe.manifest.records import Counts, Recipe, Shard, Unit, Version
 
 _LISTED = 100
 
 
 def version_stats(version: Version) -> dict[str, Any]:
-    recipe, seq_len = version.recipe, version.recipe.seq_len
+    recipe = version.recipe
     by_source: dict[str, list[Unit]] = defaultdict(list)
     for unit in version.units:
         by_source[unit.source].append(unit)
@@ -19,7 +19,7 @@ def version_stats(version: Version) -> dict[str, Any]:
     counts = Counts.total(unit.counts for unit in version.units)
     return {
         "version": version.number,
-        **_totals(version.units, seq_len),
+        **_totals(version.units, recipe),
         "units_built": version.new_units,
         "units_reused": len(version.units) - version.new_units,
         "engine": "+".join(engine for engine, _ in engines.most_common()),
@@ -28,36 +28,50 @@ def version_stats(version: Version) -> dict[str, Any]:
             "name": version.tokenizer.name,
             "prefix": list(recipe.tokenizer.prefix),
             "suffix": list(recipe.tokenizer.suffix),
-            "dtype": recipe.tokenizer.dtype,
+            "dtype": recipe.columns.dtype,
         },
         "packing": recipe.packing,
         "formats": list(recipe.formats),
-        "sources": {source: _totals(units, seq_len) for source, units in by_source.items()},
+        "preset": recipe.preset,
+        "columns": recipe.columns.schema.names,
+        "sources": {source: _totals(units, recipe) for source, units in by_source.items()},
         "splits": {
-            split: _written([shard for _, shard in shards], seq_len)
+            split: _written([shard for _, shard in shards], recipe)
             for split, shards in version.splits.items()
         },
+        "split_packing": recipe.split_packing,
+        "mix": {split: _mix(shards) for split, shards in version.splits.items()},
         "bad_record_list": list(islice(_bad_records(version.units), _LISTED)),
         "ignored_files": version.ignored_files,
         "notes": sorted({unit.note for unit in version.units if unit.note}),
     }
 
 
-def _written(shards: Sequence[Shard], seq_len: int | None) -> dict[str, Any]:
+def _written(shards: Sequence[Shard], recipe: Recipe) -> dict[str, Any]:
     rows, tokens = sum(shard.rows for shard in shards), sum(shard.tokens for shard in shards)
+    rooms = [shard.rows * (recipe.packings[shard.split].seq_len or 0) for shard in shards]
     return {
         "documents": sum(shard.documents for shard in shards),
         "rows": rows,
         "tokens": tokens,
-        "fill": tokens / (rows * seq_len) if rows and seq_len else None,
+        "fill": tokens / sum(rooms) if rooms and all(rooms) else None,
         "shards": len(shards),
     }
 
 
-def _totals(units: Sequence[Unit], seq_len: int | None) -> dict[str, Any]:
+def _mix(shards: Sequence[tuple[str, Shard]]) -> dict[str, dict[str, int]]:
+    mix: dict[str, dict[str, int]] = {}
+    for source, shard in shards:
+        own = mix.setdefault(source, {"rows": 0, "tokens": 0})
+        own["rows"] += shard.rows
+        own["tokens"] += shard.tokens
+    return mix
+
+
+def _totals(units: Sequence[Unit], recipe: Recipe) -> dict[str, Any]:
     counts = Counts.total(unit.counts for unit in units)
     return {
-        **_written([shard for unit in units for shard in unit.shards], seq_len),
+        **_written([shard for unit in units for shard in unit.shards], recipe),
         "files": len({part.file for unit in units for part in unit.parts}),
         "input_bytes": sum(part.bytes for unit in units for part in unit.parts),
         "text_bytes": counts.text_bytes,
@@ -65,13 +79,10 @@ def _totals(units: Sequence[Unit], seq_len: int | None) -> dict[str, Any]:
         "bad_records": counts.bad_records,
         "text_tokens": counts.text_tokens,
         "special_tokens": counts.special_tokens,
+        "repeated_tokens": counts.repeated_tokens,
         "truncated_documents": counts.truncated_documents,
-        "dropped_documents": {
-            "null": counts.null_documents,
-            "empty": counts.empty_documents,
-            "overflow": counts.overflow_documents,
-        },
-        "dropped_tokens": {"truncated": counts.truncated_tokens, "overflow": counts.overflow_tokens},
+        "dropped_documents": counts.dropped_documents,
+        "dropped_tokens": counts.dropped_tokens,
     }
 
 

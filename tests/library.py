@@ -45,17 +45,30 @@ def text(number):
     return " ".join(f"w{id_}" for id_ in document(number)[1:-1])
 
 
+def write_inputs(folder, source, numbers, per_file=20):
+    """Files that exist are left as they are."""
+    for at in range(0, len(numbers), per_file):
+        if not (path := folder / "in" / source / f"{numbers[at]:04}.jsonl").exists():
+            write_jsonl(path, map(text, numbers[at : at + per_file]))
+
+
+def tiny_model(vocabulary=VOCABULARY):
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=vocabulary, use_cache=False, **sizes))
+
+
 def build(folder, sources, per_file=20, **settings):
     """Needs the fixture without_ray. `sources` gives the numbers of each one's documents."""
     for name, numbers in sources.items():
-        for at in range(0, len(numbers), per_file):
-            texts = [text(number) for number in numbers[at : at + per_file]]
-            if not (path := folder / "in" / name / f"{numbers[at]:04}.jsonl").exists():
-                write_jsonl(path, texts)
+        write_inputs(folder, name, numbers, per_file)
     settings = {
         "tokenizer": settings.get("tokenizer") or save_tokenizer(folder / "tokenizer"),
         "sources": {name: folder / "in" / name for name in sources},
-        "packing": {"strategy": "none"},
+        "packing": {} if "preset" in settings else {"strategy": "none"},
         "unit_bytes": 100 * per_file,
         **settings,
     }

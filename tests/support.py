@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -20,6 +21,7 @@ import pytest
 
 REPOSITORY = Path(__file__).parent.parent
 GPT2 = "openai-community/gpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EOS = 50256
 COMMAND = (sys.executable, "-m", "raypipe")
 
@@ -93,6 +95,10 @@ def cut(documents, seq_len):
     return [ids[at : at + seq_len] for ids in documents for at in range(0, len(ids), seq_len)]
 
 
+def windows(ids, seq_len, stride):
+    return [ids[at : at + seq_len] for at in range(0, len(ids) - seq_len + 1, stride)]
+
+
 def as_lists(rows):
     """Rows from any reader, in one form."""
     return [
@@ -143,6 +149,21 @@ def run_python(code, *arguments, **options):
     result = run(sys.executable, "-c", code, *arguments, **options)
     assert result.returncode == 0, result.stderr
     return result
+
+
+def on_two_ranks(*command, launched=True):
+    """Each gets its rank as a last argument and, if `launched`, the variables that torchrun sets."""
+
+    def rank(number):
+        variables = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
+        if launched:
+            variables |= {"RANK": str(number), "LOCAL_RANK": str(number), "WORLD_SIZE": "2"}
+            variables |= {"LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+        return run(*command, number, env=variables, cwd=REPOSITORY)
+
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(rank, range(2)))
+    assert not any(result.returncode for result in results), "\n".join(each.stderr for each in results)
 
 
 def wait_until(condition, seconds=120):

@@ -44,7 +44,10 @@ def test_the_runtime_environment_lists_the_dependencies():
 
 def test_every_example_config_has_a_test():
     assert {path.name for path in REPOSITORY.glob("jobs/*.yaml")} == {
+        "cepe.yaml",
+        "chat.yaml",
         "mix.yaml",
+        "modernbert.yaml",
         "nightly.yaml",
         "runtime-env.yaml",
     }

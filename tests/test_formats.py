@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from raypipe.config import MdsConfig, ParquetConfig
 from raypipe.formats import mds, parquet
+from raypipe.formats.columns import Columns
 from raypipe.rows import Ragged, Rows
 from raypipe.storage import Location
 from tests.support import write
@@ -30,11 +31,12 @@ def tables(draw):
     return dtype, rows, start, draw(st.integers(start + 1, len(rows)))
 
 
-def to_rows(rows, dtype):
-    return Rows(
+def to_table(rows, dtype):
+    rows = Rows(
         Ragged.from_lists([row["input_ids"] for row in rows], dtype),
         Ragged.from_lists([row["seq_lengths"] for row in rows], "int32"),
     )
+    return Columns(dtype).to_table(rows, "web", 0)
 
 
 def parse_mds(data, dtype):
@@ -65,11 +67,13 @@ def parse_mds(data, dtype):
 @given(tables(), st.sampled_from([None, "zstd", "zstd:7"]))
 def test_mds_holds_the_rows(tmp_path, table, compression):
     dtype, rows, start, stop = table
-    data, details = mds.encode(to_rows(rows, dtype), MdsConfig(compression=compression))
+    data, details = mds.encode(to_table(rows, dtype), Columns(dtype), MdsConfig(compression=compression))
     raw = pa.decompress(data, details.raw_bytes, "zstd", asbytes=True) if compression else data
     assert list(parse_mds(raw, dtype)) == rows
     assert details.raw_hashes["sha1"] == hashlib.sha1(raw).hexdigest()
-    reader = mds.MdsReader(Location.of(write(tmp_path / "shard", data)), len(rows), dtype, bool(compression))
+    reader = mds.MdsReader(
+        Location.of(write(tmp_path / "shard", data)), len(rows), Columns(dtype), bool(compression)
+    )
     assert reader.read(start, stop).to_table().to_pylist() == rows[start:stop]
 
 
@@ -78,19 +82,19 @@ def test_parquet_holds_the_rows(tmp_path, monkeypatch, table, compression, group
     dtype, rows, start, stop = table
     monkeypatch.setattr(parquet, "_GROUP_TOKENS", group_tokens)
     path = write(
-        tmp_path / "shard", parquet.encode(to_rows(rows, dtype), ParquetConfig(compression=compression))
+        tmp_path / "shard", parquet.encode(to_table(rows, dtype), ParquetConfig(compression=compression))
     )
     stored = pq.read_table(path)
     assert stored.to_pylist() == rows
     assert str(stored.schema.field("input_ids").type.value_type) == dtype
-    reader = parquet.ParquetReader(Location.of(path), path.stat().st_size)
+    reader = parquet.ParquetReader(Location.of(path), path.stat().st_size, Columns(dtype))
     assert reader.read(start, stop).to_table().to_pylist() == rows[start:stop]
 
 
 @pytest.mark.parametrize("length", [65535, 65536])
 def test_mds_rows_past_a_16_bit_length(tmp_path, length):
     rows = [{"input_ids": [7] * length, "seq_lengths": [length], "length": length}]
-    data, _ = mds.encode(to_rows(rows, "uint16"), MdsConfig())
+    data, _ = mds.encode(to_table(rows, "uint16"), Columns("uint16"), MdsConfig())
     assert list(parse_mds(data, "uint16")) == rows
-    reader = mds.MdsReader(Location.of(write(tmp_path / "shard", data)), 1, "uint16", False)
+    reader = mds.MdsReader(Location.of(write(tmp_path / "shard", data)), 1, Columns("uint16"), False)
     assert reader.read(0, 1).to_table().to_pylist() == rows

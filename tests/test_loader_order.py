@@ -234,7 +234,7 @@ def test_a_state_pins_its_version(without_ray, tmp_path, cli):
         ({"sequence_packing": True}, {}, "sequence_packing False"),
         ({"streams": MIX}, {}, "the loader has 2"),
         ({}, {"streams": [{"version": 1, "fingerprint": "other"}]}, "does not hold the shards"),
-        ({}, {"format": 2}, "Upgrade raypipe"),
+        ({}, {"format": 99}, "Upgrade raypipe"),
         ({}, {"position": -1}, "not the state"),
         ({}, {"position": 132}, "past the epoch"),
     ],

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raypipe import packing
 from raypipe.config import PackingConfig
 from raypipe.hashing import permutation
-from raypipe.packing import pack, truncate
-from raypipe.rows import Ragged, offsets_of
-from tests.support import cut, pieces
+from raypipe.packing import truncate
+from raypipe.rows import Ragged, Rows, offsets_of
+from tests.support import cut, pieces, windows
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=60)
 SEQ_LEN = st.integers(1, 24)
@@ -21,12 +22,10 @@ def numbered(lengths):
     return [[next(tokens) for _ in range(length)] for length in lengths]
 
 
-def packed_rows(documents, strategy, seq_len, seed=0):
-    packed = pack(
-        Ragged.from_lists(documents, "uint16"), PackingConfig(strategy=strategy, seq_len=seq_len), seed
-    )
-    assert packed.documents == len(documents)
-    rows = packed.rows.to_table().to_pylist()
+def packed_rows(documents, strategy, seq_len, seed=0, **settings):
+    ids = Ragged.from_lists(documents, "uint16")
+    plan, _ = packing.cut(ids.offsets, PackingConfig(strategy=strategy, seq_len=seq_len, **settings), seed)
+    rows = plan.rows(Rows.of_documents(ids, None, {})).to_table().to_pylist()
     assert all(sum(row["seq_lengths"]) == row["length"] == len(row["input_ids"]) for row in rows)
     return rows
 
@@ -101,3 +100,33 @@ def test_the_permutation_follows_splitmix64():
 
 def test_offsets_do_not_wrap_at_32_bits():
     assert offsets_of(np.full(3, 2**30, np.int32))[-1] == 3 * 2**30
+
+
+@given(LENGTHS, SEQ_LEN, st.data(), st.booleans(), st.sampled_from(["keep", "drop"]))
+def test_windows_are_slices_and_their_leftovers_add_up(lengths, seq_len, data, across, tail):
+    stride, prefix = data.draw(st.integers(1, seq_len)), data.draw(st.integers(0, seq_len - 1))
+    settings = {"stride": stride, "prefix_len": prefix, "across_documents": across, "tail": tail}
+    documents, expected = numbered(lengths), []
+    for ids in [list(range(sum(lengths)))] if across else documents:
+        expected += (full := windows(ids, seq_len, stride))
+        rest = ids[len(full) * stride :]
+        if tail == "keep" and len(rest) > prefix and not (full and full[-1][-1] == ids[-1]):
+            expected.append(rest)
+    rows = packed_rows(documents, "window", seq_len, **settings)
+    assert [row["input_ids"] for row in rows] == expected
+    overlaps = ([id_ for id_ in ids if id_ in row] for row in map(set, expected) for ids in documents)
+    assert pieces(rows) == list(filter(None, overlaps))
+    config, used = PackingConfig(strategy="window", seq_len=seq_len, **settings), set().union(*expected)
+    assert packing.cut(offsets_of(lengths), config, 0)[1] == packing.Leftovers(
+        repeated_tokens=sum(map(len, expected)) - len(used),
+        tail_tokens=sum(lengths) - len(used),
+        tail_documents=sum(used.isdisjoint(ids) for ids in documents),
+    )
+
+
+@given(LENGTHS, st.integers(1, 12), st.integers(0, 2), st.integers(0, 2))
+def test_every_piece_gets_both_ends(lengths, room, opening, closing):
+    before, after, seq_len = [9000, 9001][:opening], [9002, 9003][:closing], room + opening + closing
+    documents = Ragged.from_lists([before + ids + after for ids in numbered(lengths)], "uint16")
+    spread = [ids.tolist() for ids in packing.repeat_special_tokens(documents, seq_len, opening, closing)]
+    assert cut(spread, seq_len) == [before + ids + after for ids in cut(numbered(lengths), room)]

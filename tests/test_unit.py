@@ -38,15 +38,13 @@ def test_a_difference_in_the_sample_redoes_the_unit_on_the_reference(build_here,
 
 @pytest.mark.parametrize("lost", ["tokens", "records"])
 def test_books_that_do_not_balance_publish_nothing(build_here, monkeypatch, corpus, tmp_path, lost):
-    honest = writing.pack
+    honest = writing.in_portions
 
     def lossy(*arguments):
-        packed = honest(*arguments)
-        if lost == "tokens":
-            return dataclasses.replace(packed, rows=packed.rows.slice(1, len(packed.rows)))
-        return dataclasses.replace(packed, documents=packed.documents - 1)
+        for rows, documents in honest(*arguments):
+            yield (rows.slice(1, len(rows)), documents) if lost == "tokens" else (rows, documents - 1)
 
-    monkeypatch.setattr(writing, "pack", lossy)
+    monkeypatch.setattr(writing, "in_portions", lossy)
     with pytest.raises(raypipe.RaypipeError, match=f"do not balance: [0-9,]+ {lost} went in"):
         build_here(corpus)
     with pytest.raises(raypipe.ConfigError, match="No raypipe dataset"):

@@ -1,4 +1,4 @@
-"""One rank of a real training run, which is restored halfway:  trainer.py DATASET FOLDER RANK HOW"""
+"""One rank of a real training run, which is restored halfway:  trainer.py DATASET FOLDER HOW RANK"""
 
 import json
 import sys
@@ -6,17 +6,14 @@ from pathlib import Path
 
 import torch
 from torch import distributed
-from transformers import LlamaConfig, LlamaForCausalLM
 
 import raypipe
-from tests.library import VOCABULARY, numbers
+from tests.library import numbers, tiny_model
 
 
-def main(data, folder, rank, how):
+def main(data, folder, how, rank):
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=int(rank), world_size=2)
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, use_cache=False, **sizes))
+    model = tiny_model()
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     options = {"sequence_packing": True, "max_seq_len": 48} if how == "ddp" else {}
     loaders = [

@@ -1,18 +1,17 @@
-"""A job's settings: what they are (`schema`, `loader`) and how they are given (`load`)."""
+"""A job's settings: what they are, a section to a module, and how they are given (`load`)."""
 
 from raypipe.config.load import load_config, loader_settings, parse_overrides, plain, with_overrides
 from raypipe.config.loader import LoaderConfig, StreamConfig
+from raypipe.config.packing import PackingConfig
 from raypipe.config.schema import (
     Config,
     MdsConfig,
-    PackingConfig,
     ParquetConfig,
     RayConfig,
-    ReadConfig,
-    SourceConfig,
     TokenizerConfig,
     shared_options,
 )
+from raypipe.config.sources import ReadConfig, SourceConfig
 
 __all__ = [
     "Config",

@@ -15,7 +15,6 @@ from raypipe.errors import ConfigError, describe, redact
 _REQUIRED = {
     "sources": "No input. Name a file, folder, glob or URL, or set sources in the config.",
     "output": "No output. Give -o OUTPUT, or set output in the config.",
-    "tokenizer": "No tokenizer. Give --tokenizer NAME, or set tokenizer.name in the config.",
 }
 
 
@@ -70,6 +69,8 @@ def _override(settings: dict[str, Any], dotted: str, value: Any) -> None:
     for section in sections:
         if settings.get(section) is None:
             settings[section] = {}
+        if sections[0] == "splits" and isinstance(settings[section], int | float):
+            settings[section] = {"share": settings[section]}
         settings = settings[section]
         if not isinstance(settings, dict):
             raise ConfigError(f'Cannot set {dotted}: "{section}" is not a section.')

@@ -2,29 +2,18 @@
 
 import hashlib
 import re
-from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 import xxhash
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
-from raypipe.config.section import Count, Natural, Quantity, Section, Text
+from raypipe.config.section import Amount, Count, Natural, Quantity, Section, Text
 from raypipe.errors import ConfigError
 
 RELATIVE_WEIGHTS = ("proportion", "token_proportion")
 ABSOLUTE_WEIGHTS = ("repeat", "choose", "choose_tokens")
 
-_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 _HASHES = {*hashlib.algorithms_guaranteed, *xxhash.algorithms_available} - {"shake_128", "shake_256"}
-
-
-def _spelled_out(value: Any) -> Any:
-    """Numbers as mosaicml-streaming and Composer let people write them: 10k, 1.5b, 50_000tok."""
-    pattern = r"\s*([0-9]+\.?[0-9]*(?:e[0-9]{1,2})?)\s*([kmbt]?)(?:tok)?\s*"
-    if isinstance(value, str) and (match := re.fullmatch(pattern, value.lower().replace("_", ""))):
-        number = Fraction(match[1]) * _MULTIPLES[match[2]]
-        return int(number) if number.denominator == 1 else value
-    return value
 
 
 def _binary_units(value: Any) -> Any:
@@ -44,7 +33,6 @@ def _named(streams: Any) -> Any:
     return {name: stream or {} for name, stream in streams.items()} if isinstance(streams, dict) else streams
 
 
-Amount = Annotated[Natural, Field(lt=2**53), BeforeValidator(_spelled_out)]
 BatchKey = Literal["input_ids", "attention_mask", "position_ids", "labels", "is_filler"]
 TokenType = Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 
@@ -99,7 +87,11 @@ class LoaderConfig(Origin):
     pad_last: bool = False
     rank: Natural | None = None
     world_size: Count | None = None
-    shuffle: bool = False
+    group_by_length: bool = False
+    max_tokens: Annotated[Amount, Field(gt=0)] | None = None
+    shuffle: bool = Field(
+        default_factory=lambda given: bool(given.get("group_by_length") or given.get("max_tokens"))
+    )
     shuffle_seed: Natural = 9176
     shuffle_shards: Count = 32
 
@@ -130,10 +122,22 @@ class LoaderConfig(Origin):
     batch_size_warmup_min_size: Count | None = None
     batch_size_warmup_tokens: Amount | None = None
 
+    @property
+    def groups(self) -> bool:
+        return self.group_by_length or self.max_tokens is not None
+
+    @property
+    def has_buffers(self) -> bool:
+        """Then no step is short: the last one spreads out what is left."""
+        return self.sequence_packing or self.max_tokens is not None
+
     def check(self) -> None:
         least, tokens = self.batch_size_warmup_min_size, self.batch_size_warmup_tokens
         problems = {
             "drop_last and pad_last exclude each other.": self.drop_last and self.pad_last,
+            "sequence_packing leaves no padding for group_by_length or max_tokens to save.": (
+                self.sequence_packing and self.groups
+            ),
             "Set eos_token_id or bos_token_id, not both.": None not in (self.eos_token_id, self.bos_token_id),
             "Set batch_size_warmup_min_size and batch_size_warmup_tokens together.": (
                 (least is None) != (tokens is None)

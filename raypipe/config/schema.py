@@ -2,19 +2,34 @@
 
 import math
 import re
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    TypeAdapter,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from raypipe.config.loader import storable
-from raypipe.config.section import Count, Section, Share, Text
+from raypipe.config.packing import PackingConfig, SplitConfig
+from raypipe.config.presets import PRESETS, PresetName, with_defaults
+from raypipe.config.section import Count, Section, Share, Text, listed
+from raypipe.config.sources import ReadConfig, SourceConfig
 
-DEFAULT_SEQ_LEN = 2048
-MAX_SEQ_LEN = 2**24  # keeps every shard far below the 4 GiB that MDS offsets can address
+ColumnType = Literal["str", "int", "float", "bool"]
 
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple | None) else [value]
+# Our own columns, and those that a trainer would take for its input. A `text` column outranks tokens.
+_RESERVED = (
+    *("input_ids", "seq_lengths", "length", "labels", "prefix_ids", "target_ids"),
+    *("text", "tokens", "len", "attention_mask"),
+)
+_SHARE: TypeAdapter[float] = TypeAdapter(Share)
 
 
 def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
@@ -33,47 +48,18 @@ def _split_name(name: str) -> str:
     return name
 
 
-class ReadConfig(Section):
-    """How a source's files become documents."""
-
-    text_field: Text = "text"
-    format: Literal["jsonl", "parquet", "arrow", "csv", "tsv", "text", "mds"] | None = None
-    sample_by: Literal["line", "document"] = "line"
-    encoding: str = "utf-8"
-    delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$')] | None = None
-    quoting: bool = True
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            "a".encode(name)
-        except LookupError:
-            raise ValueError(f'unknown encoding "{name}". Try utf-8, utf-16 or cp1252.') from None
-        return name
+def _share_or_section(value: Any) -> float | SplitConfig:
+    """A union would report each mistake twice."""
+    is_section = isinstance(value, dict | SplitConfig)
+    return SplitConfig.model_validate(value) if is_section else _SHARE.validate_python(value)
 
 
-class SourceConfig(ReadConfig):
-    """A named set of inputs: files (`path`), or a Hugging Face dataset (`dataset`)."""
+def _section(split: float | SplitConfig) -> SplitConfig:
+    return split if isinstance(split, SplitConfig) else SplitConfig(share=split)
 
-    path: Annotated[Annotated[tuple[Text, ...], Field(min_length=1)] | None, BeforeValidator(_listed)] = None
-    dataset: Any = None  # a hub name, a folder or a datasets.Dataset
-    name: Text | None = None
-    split: Text | None = None
-    revision: Text | None = None
-    storage_options: dict[str, Any] | None = Field(None, repr=False)
 
-    @model_validator(mode="after")
-    def _one_origin(self) -> Self:
-        if (self.path is None) == (self.dataset is None):
-            raise ValueError("give either path or dataset")
-        if self.path and (self.name or self.split or self.revision):
-            raise ValueError("name, split and revision go with dataset, not with path")
-        return self
-
-    @property
-    def reading(self) -> ReadConfig:
-        return ReadConfig(**{key: getattr(self, key) for key in ReadConfig.model_fields})
+def _by_name(value: Any) -> Any:
+    return value if isinstance(value, dict) else {str(name): None for name in listed(value)}
 
 
 class TokenizerConfig(Section):
@@ -83,6 +69,8 @@ class TokenizerConfig(Section):
     eos: bool | str = "auto"
     special_text: Literal["plain", "token"] = "plain"
     engine: Literal["auto", "reference"] = "auto"
+    chat_template: Text | None = None
+    chat_date: date | None = None
 
     @field_validator("bos", "eos", mode="before")
     @classmethod
@@ -92,25 +80,11 @@ class TokenizerConfig(Section):
         return value
 
 
-class PackingConfig(Section):
-    strategy: Literal["best_fit", "concat", "none"] = "best_fit"
-    seq_len: Annotated[Count, Field(le=MAX_SEQ_LEN)] | None = Field(
-        default_factory=lambda given: None if given.get("strategy") == "none" else DEFAULT_SEQ_LEN
-    )
-    overflow: Literal["split", "truncate", "drop", "error"] = "split"
-
-    @model_validator(mode="after")
-    def _has_length(self) -> Self:
-        if self.seq_len is None and self.strategy != "none":
-            raise ValueError(f"{self.strategy} needs a seq_len. To keep documents whole, set strategy: none.")
-        return self
-
-
 class MdsConfig(Section):
     compression: str | None = None
     hashes: Annotated[
         tuple[Literal["md5", "sha1", "sha256", "xxh64", "xxh3_64", "xxh3_128"], ...],
-        BeforeValidator(_listed),
+        BeforeValidator(listed),
         AfterValidator(_distinct),
     ] = ("sha1", "xxh64")
 
@@ -138,39 +112,89 @@ class Config(Section):
 
     output: Text
     sources: Annotated[dict[Annotated[str, AfterValidator(_source_name)], SourceConfig], Field(min_length=1)]
-    tokenizer: TokenizerConfig
+    tokenizer: TokenizerConfig | None = None  # a source that is tokenized already brings its own
     packing: PackingConfig = PackingConfig()
     formats: Annotated[
-        tuple[Literal["parquet", "mds"], ...],
+        tuple[Literal["parquet", "mds", "megatron"], ...],
         Field(min_length=1),
-        BeforeValidator(_listed),
+        BeforeValidator(listed),
         AfterValidator(_distinct),
     ] = ("mds", "parquet")
     parquet: ParquetConfig = ParquetConfig()
     mds: MdsConfig = MdsConfig()
-    splits: dict[Annotated[str, AfterValidator(_split_name)], Share] = {"train": 1.0}  # noqa: RUF012
+    splits: dict[
+        Annotated[str, AfterValidator(_split_name)],
+        Annotated[float | SplitConfig, WrapValidator(lambda value, _: _share_or_section(value))],
+    ] = {"train": 1.0}  # noqa: RUF012
+    keep_columns: Annotated[dict[Text, ColumnType | None], BeforeValidator(_by_name)] = {}  # noqa: RUF012
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     unit_bytes: Annotated[ByteSize, Field(ge=1000)] = ByteSize(32_000_000)
     on_bad_record: Literal["fail", "skip"] = "fail"
     on_deleted_input: Literal["fail", "keep", "drop"] = "fail"
-    preset: None = None
+    preset: PresetName | None = None
     storage_options: dict[str, Any] = Field({}, repr=False)
     ray: RayConfig = RayConfig()
     loader: Annotated[dict[str, Any], AfterValidator(storable)] = {}  # noqa: RUF012
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, given: Any) -> Any:
+        return with_defaults(given) if isinstance(given, dict) else given
+
     @field_validator("splits")
     @classmethod
-    def _whole(cls, splits: dict[str, float]) -> dict[str, float]:
-        if not math.isclose(total := sum(splits.values()), 1, abs_tol=1e-6):
+    def _whole(cls, splits: dict[str, float | SplitConfig]) -> dict[str, float | SplitConfig]:
+        total = sum(_section(split).share for split in splits.values())
+        if not math.isclose(total, 1, abs_tol=1e-6):
             raise ValueError(f"the shares add up to {total:g}, and must add up to 1")
         return dict(sorted(splits.items()))
 
+    @field_validator("keep_columns")
+    @classmethod
+    def _free_names(cls, columns: dict[str, Any]) -> dict[str, Any]:
+        for name in columns.keys() & _RESERVED:
+            raise ValueError(f'trainers give a column named "{name}" a meaning of its own')
+        return dict(sorted(columns.items()))
+
     @model_validator(mode="after")
-    def _streams_are_sources(self) -> Self:
-        for name, stream in (self.loader.get("streams") or {}).items():
-            if (stream.get("source") or name) not in self.sources:
-                raise ValueError(f"loader.streams.{name} is none of the sources: {', '.join(self.sources)}")
+    def _suits_preset(self) -> Self:
+        if preset := PRESETS.get(self.preset):
+            needs = f"the preset {self.preset} needs"
+            if any(packing.strategy not in preset.strategies for packing in self.packings.values()):
+                raise ValueError(f"{needs} packing.strategy: {' or '.join(preset.strategies)}")
+            if preset.format not in self.formats:
+                raise ValueError(f"{needs} {preset.format} among the formats")
+            if "prefix" in preset.columns and not all(each.prefix_len for each in self.packings.values()):
+                raise ValueError(f"{needs} a packing.prefix_len above 0")
+            if self.preset == "modernbert" and self.mds.compression:
+                raise ValueError(f"{needs} MDS without compression")
+            for name in self.keep_columns.keys() & preset.columns.values():
+                raise ValueError(f'{needs} the column name "{name}" for itself')
         return self
+
+    @model_validator(mode="after")
+    def _weights_have_quota(self) -> Self:
+        weights = [source.weight for source in self.sources.values() if source.weight is not None]
+        if weights and all(
+            each.rows is None and each.tokens is None for each in self.split_sections.values()
+        ):
+            raise ValueError("a source's weight is its part of a quota. Set one, such as splits.train.rows.")
+        if weights and (len(weights) < len(self.sources) or not any(weights)):
+            raise ValueError("if one source has a weight, each needs one, and not all may be 0")
+        return self
+
+    @property
+    def split_sections(self) -> dict[str, SplitConfig]:
+        return {name: _section(split) for name, split in self.splits.items()}
+
+    @property
+    def packings(self) -> dict[str, PackingConfig]:
+        """By split."""
+        return {name: split.packing or self.packing for name, split in self.split_sections.items()}
+
+    def reading(self, source: str) -> ReadConfig:
+        preset = PRESETS.get(self.preset)
+        return self.sources[source].reading(preset.kind if preset else "text")
 
     def options_for(self, url: str, source: SourceConfig | None = None) -> dict[str, Any]:
         if source and source.storage_options is not None:

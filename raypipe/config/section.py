@@ -2,11 +2,28 @@
 
 import difflib
 import os
-from typing import Annotated, Any, Self
+import re
+from fractions import Fraction
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from raypipe.errors import ConfigError
+
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | None) else [value]
+
+
+def _spelled_out(value: Any) -> Any:
+    """Numbers as mosaicml-streaming and Composer let people write them: 10k, 1.5b, 50_000tok."""
+    pattern = r"\s*([0-9]+\.?[0-9]*(?:e[0-9]{1,2})?)\s*([kmbt]?)(?:tok)?\s*"
+    if isinstance(value, str) and (match := re.fullmatch(pattern, value.lower().replace("_", ""))):
+        number = Fraction(match[1]) * _MULTIPLES[match[2]]
+        return int(number) if number.denominator == 1 else value
+    return value
 
 
 def _path_as_text(value: Any) -> Any:
@@ -28,6 +45,7 @@ def _is_consequence(problem: Any) -> bool:
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_path_as_text)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+Amount = Annotated[Natural, Field(lt=2**53), BeforeValidator(_spelled_out)]
 Quantity = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
 
@@ -49,8 +67,9 @@ class Section(BaseModel):
         """The nearest key in this section or one level down: `seq_len` belongs under `packing`."""
         known = {name: name for name in cls.model_fields}
         for name, field in cls.model_fields.items():
-            for inner in getattr(field.annotation, "model_fields", ()):
-                known.setdefault(inner, f"{name}.{inner}")
+            for kind in (field.annotation, *get_args(field.annotation)[:1]):  # it may be optional
+                for inner in getattr(kind, "model_fields", ()):
+                    known.setdefault(inner, f"{name}.{inner}")
         if near := difflib.get_close_matches(key.lower(), known, n=1):
             return f'Did you mean "{known[near[0]]}"?'
         return f"The keys here are: {', '.join(cls.model_fields)}."

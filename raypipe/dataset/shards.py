@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from raypipe.dataset import stored
 from raypipe.errors import RaypipeError, describe
 from raypipe.formats import lengths
-from raypipe.formats.mds import MdsReader
-from raypipe.formats.parquet import ParquetReader
 from raypipe.hashing import fingerprint
-from raypipe.manifest.records import Shard, StoredFile, Version
+from raypipe.manifest.records import MegatronFile, Shard, StoredFile, Version
 from raypipe.manifest.store import Store
-from raypipe.rows import Ints, Ragged, Rows, offsets_of, spans
+from raypipe.rows import Ints, Rows, offsets_of, spans
 
 _SAMPLED_SHARDS = 64
 
@@ -24,18 +23,14 @@ class Shards:
     """Threads may share it, and it can be pickled."""
 
     def __init__(self, store: Store, version: Version, split: str) -> None:
-        recipe = version.recipe
-        self.store = store
+        self.store, self._recipe = store, version.recipe
         self.shards = [shard for _, shard in version.splits[split]]
         self.starts = offsets_of([shard.rows for shard in self.shards])
-        self.dtype = recipe.tokenizer.dtype
-        self._compressed = "mds" in recipe.formats and recipe.mds.compression is not None
-        # Plain MDS is the cheapest to read a few rows from, and compressed MDS the dearest.
-        self._use_mds = "mds" in recipe.formats and not (self._compressed and "parquet" in recipe.formats)
         self._keep_readers()
 
     def _keep_readers(self) -> None:
-        self._reader = lru_cache(4 if self._use_mds and self._compressed else 32)(self._open)
+        are_held_whole = any(stored.is_compressed(self.file(shard)) for shard in self.shards[:1])
+        self._reader = lru_cache(4 if are_held_whole else 32)(self._open)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_reader"}
@@ -49,21 +44,15 @@ class Shards:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint([self.file(shard).digest for shard in self.shards])
+        # Megatron's file alone does not say where rows and pieces end.
+        files = (self.file(shard) for shard in self.shards)
+        return fingerprint([file if isinstance(file, MegatronFile) else file.digest for file in files])
 
     def file(self, shard: Shard) -> StoredFile:
-        """In the format that is read."""
-        file = shard.mds if self._use_mds else shard.parquet
-        if file is None:
-            raise RaypipeError(f"The version record of {self.store.root} is damaged: a shard has no file.")
-        return file
+        return stored.cheapest(self.store, shard)
 
-    def _open(self, index: int) -> MdsReader | ParquetReader:
-        shard = self.shards[index]
-        file = self.file(shard)
-        if self._use_mds:
-            return MdsReader(self.store.root / file.path, shard.rows, self.dtype, self._compressed)
-        return ParquetReader(self.store.root / file.path, file.bytes)
+    def _open(self, index: int) -> stored.Reader:
+        return stored.open_reader(self.store, self._recipe, self.shards[index])
 
     @contextlib.contextmanager
     def _naming(self, index: int) -> Iterator[None]:
@@ -76,11 +65,11 @@ class Shards:
             raise RaypipeError(f"{file} is damaged: {describe(error)}") from error
 
     def read(self, start: int, stop: int) -> Rows:
-        parts = [Rows(Ragged.from_lists([], self.dtype), Ragged.from_lists([], np.int32))]
+        parts, columns = [], self._recipe.columns
         for index, low, high in spans(self.starts, start, stop):
             with self._naming(index):
                 parts.append(self._reader(index).read(low, high))
-        return Rows.concat(parts)
+        return Rows.concat(parts) if parts else columns.to_rows(columns.schema.empty_table())
 
     def read_shard(self, index: int) -> Rows:
         return self.read(int(self.starts[index]), int(self.starts[index + 1]))

@@ -14,7 +14,10 @@ from raypipe.rows import Ints
 
 
 class Split:
-    """Rows by number, each a dict of `input_ids` and `seq_lengths` (int64 arrays) and `length`."""
+    """Rows by number, each a dict of `input_ids` and `seq_lengths` (int64 arrays) and `length`.
+
+    Rows also have `labels` if only a part of them is to be learned, and any columns that were kept.
+    """
 
     def __init__(self, store: Store, version: Version, name: str) -> None:
         self._store, self._version, self._name = store, version, name
@@ -33,6 +36,8 @@ class Split:
             "input_ids": row.input_ids.values.astype(np.int64),
             "seq_lengths": row.seq_lengths.values.astype(np.int64),
             "length": len(row.input_ids.values),
+            **({} if row.labels is None else {"labels": row.labels.values.astype(np.int64)}),
+            **{name: values[0].as_py() for name, values in row.kept.items()},
         }
 
     @cached_property

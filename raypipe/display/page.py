@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from raypipe.display.consumers import consumer_config
 from raypipe.display.summary import details, tables
 from raypipe.display.words import plural, printable
 from raypipe.rows import Ints
@@ -25,8 +26,10 @@ def html_summary(place: str, stats: Mapping[str, Any], lengths: Mapping[str, Int
     rows = "".join(
         f"<tr>{_cell(label, 'left', 'th')}{_cell(text, 'left')}</tr>" for label, text in details(stats)
     )
+    consumer = consumer_config(place, stats)
+    pasted = f"<p>For {_text(consumer[0])}:</p><pre>{_text(consumer[1])}</pre>" if consumer else ""
     # The classes keep Jupyter from reading users' text between dollar signs as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<table>{rows}</table></div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<table>{rows}</table>{pasted}</div>'
 
 
 def _text(text: str) -> str:

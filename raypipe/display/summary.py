@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from raypipe.display.consumers import consumer_config
 from raypipe.display.words import aligned, labelled, listed, plural, printable, size
+
+_DROPPED_IF_ASKED = {"short": "under min_tokens", "tail": "after the last full row", "unsampled": "not drawn"}
 
 
 def table_rows(kind: str, figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
@@ -31,11 +34,26 @@ def _dropped(stats: Mapping[str, Any]) -> str:
             f"{plural(tokens['truncated'], 'token')} cut from {truncated}",
         ),
     ]
+    for reason, words in _DROPPED_IF_ASKED.items():
+        whole = f" ({plural(documents[reason], 'whole document')})" if reason in documents else ""
+        losses.append((tokens.get(reason), f"{plural(tokens.get(reason, 0), 'token')} {words}{whole}"))
     return ", ".join(text for count, text in losses if count) or "nothing"
 
 
+def _packing(packing: Mapping[str, Any]) -> str:
+    if not packing["seq_len"]:
+        packing = {key: value for key, value in packing.items() if key != "overflow"}
+    rows = f" into rows of {packing['seq_len']:,}" if packing["seq_len"] else ""
+    others = (
+        f", {key}: {str(value).lower()}"
+        for key, value in packing.items()
+        if key not in ("strategy", "seq_len")
+    )
+    return packing["strategy"] + rows + "".join(others)
+
+
 def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    tokenizer, packing = stats["tokenizer"], stats["packing"]
+    tokenizer = stats["tokenizer"]
     yield "input", f"{plural(stats['files'], 'file')}, {size(stats['input_bytes'])}"
     yield (
         "tokenizer",
@@ -43,15 +61,17 @@ def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     )
     guarded = stats["reference_documents"]
     yield "engine", stats["engine"] + (f"; {plural(guarded, 'document')} on the reference" if guarded else "")
-    length = (
-        f" into rows of {packing['seq_len']:,}, overflow: {packing['overflow']}" if packing["seq_len"] else ""
-    )
-    yield "packing", packing["strategy"] + length
+    yield "packing", _packing(stats["packing"])
+    yield from (("", f"in {split}: {_packing(own)}") for split, own in stats["split_packing"].items())
+    if stats["repeated_tokens"]:
+        yield "", f"windows overlap, which repeats {plural(stats['repeated_tokens'], 'token')}"
     yield (
         "formats",
         f"{', '.join(stats['formats'])}; {plural(stats['shards'], 'shard')} of {tokenizer['dtype']}",
     )
     yield "dropped", _dropped(stats)
+    if "labels" in stats["columns"] and stats["dropped_documents"]["overflow"]:
+        yield "note", "a conversation is never split. To keep long ones, raise packing.seq_len."
     bad = [f"{bad['file']}, record {bad['record']}: {bad['cause']}" for bad in stats["bad_record_list"]]
     yield from listed("bad", stats["bad_records"], bad)
     ignored = [f"{file} ({why})" for file, why in stats["ignored_files"].items()]
@@ -77,6 +97,8 @@ def tables(stats: Mapping[str, Any]) -> list[list[list[str]]]:
 
 def summary(place: str, stats: Mapping[str, Any]) -> str:
     lines = [f"{place}, version {stats['version']}", "", *aligned(tables(stats)), *labelled(details(stats))]
+    if consumer := consumer_config(place, stats):
+        lines += ["", f"For {consumer[0]}:", "", consumer[1]]
     return printable("\n".join(lines))
 
 

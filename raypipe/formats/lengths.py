@@ -1,13 +1,13 @@
 """A shard's row lengths on their own: little-endian uint32, one a row."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from raypipe.rows import Rows
 
-
-def encode(rows: Rows) -> bytes:
-    return rows.input_ids.lengths.astype("<u4").tobytes()
+def encode(lengths: NDArray[Any]) -> bytes:
+    return lengths.astype("<u4").tobytes()
 
 
 def decode(data: bytes) -> NDArray[np.uint32]:

@@ -36,10 +36,17 @@ def described(data: bytes) -> tuple[int, list[Column]]:
 def locate(data: Buffer, rows: int, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
     """Where each column's value starts and stops in every row."""
     header = np.frombuffer(data, "<u4", rows + 2).astype(np.int64)
-    starts, stops = header[1:-1], header[2:]
-    at = starts + 4 * sum(column.size is None for column in columns)
-    if header[0] != rows or header[-1] != len(data) or (at > stops).any():
+    if header[0] != rows or header[-1] != len(data):
         raise ValueError(f"its header is not that of {rows:,} rows in {len(data):,} bytes")
+    return locate_rows(data, header[1:], columns)
+
+
+def locate_rows(data: Buffer, offsets: Ints, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
+    """The same for the rows between some offsets."""
+    starts, stops = offsets[:-1], offsets[1:]
+    at = starts + 4 * sum(column.size is None for column in columns)
+    if (at > stops).any():
+        raise ValueError(f"its header leaves row {np.argmax(at > stops)} too little room")
     words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))  # one at every byte
     places = {}
     for column in columns:

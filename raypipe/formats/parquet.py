@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raypipe.config import ParquetConfig
+from raypipe.formats.columns import Columns
 from raypipe.rows import Rows, offsets_of, spans
 from raypipe.storage import Location
 
@@ -14,12 +15,12 @@ from raypipe.storage import Location
 _GROUP_TOKENS = 1 << 19
 
 
-def encode(rows: Rows, config: ParquetConfig) -> memoryview:
+def encode(table: pa.Table, config: ParquetConfig) -> memoryview:
     sink = pa.BufferOutputStream()
     pq.write_table(
-        rows.to_table(),
+        table,
         sink,
-        row_group_size=max(1, _GROUP_TOKENS * len(rows) // len(rows.input_ids.values)),
+        row_group_size=max(1, _GROUP_TOKENS * len(table) // int(table["length"].to_numpy().sum())),
         compression=config.compression,
         # On token ids both only cost time: the files are smaller without a dictionary.
         use_dictionary=False,
@@ -28,15 +29,15 @@ def encode(rows: Rows, config: ParquetConfig) -> memoryview:
     return memoryview(sink.getvalue())
 
 
-def decode(data: Any) -> Rows:
-    return Rows.from_table(pq.ParquetFile(pa.BufferReader(pa.py_buffer(data))).read(use_threads=False))
+def decode(data: Any, columns: Columns) -> Rows:
+    return columns.to_rows(pq.ParquetFile(pa.BufferReader(pa.py_buffer(data))).read(use_threads=False))
 
 
 class ParquetReader:
     """Reads ranges of rows from one shard. Threads may share it."""
 
-    def __init__(self, location: Location, size: int) -> None:
-        self._location, self._size = location, size
+    def __init__(self, location: Location, size: int, columns: Columns) -> None:
+        self._location, self._size, self._columns = location, size, columns
         self._metadata = self._open(None).metadata
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         self._group_starts = offsets_of([group.num_rows for group in groups])
@@ -46,10 +47,7 @@ class ParquetReader:
         return pq.ParquetFile(self._location.open_exact(self._size), metadata=metadata, pre_buffer=False)
 
     def _read_group(self, index: int) -> Rows:
-        table = self._open(self._metadata).read_row_group(
-            index, ["input_ids", "seq_lengths"], use_threads=False
-        )
-        return Rows.from_table(table)
+        return self._columns.to_rows(self._open(self._metadata).read_row_group(index, use_threads=False))
 
     def read(self, start: int, stop: int) -> Rows:
         return Rows.concat(

@@ -72,11 +72,14 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
     retired: set[str] = set()
     for number in inventory.versions:
         version = store.read_version(number)
-        paths = [version.tokenizer.file.path, *(path for unit in version.units for path in _paths(unit))]
+        paths = [
+            version.tokenizer.file.path,
+            *(path for unit in version.units + version.pool for path in _paths(unit)),
+        ]
         (needed if number in kept else retired).update(paths)
     needed |= set(map(layout.damage, needed))
 
-    patterns = (layout.SHARD, layout.SIDE_FILE, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
+    patterns = (*layout.HASHED, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
     spare = {match[0] for pattern in patterns for match in inventory.matching(pattern)} - needed
     spare = {path for path in spare if not path.startswith(layout.LOCKS)}
     unpublished = {
@@ -112,5 +115,5 @@ def _is_ours(store: Store, path: str) -> bool:
     """For a file that no record names: it is no link to elsewhere, and its name holds its content's hash."""
     if store.leads_elsewhere(path):
         return False
-    match = layout.SHARD.fullmatch(path) or layout.SIDE_FILE.fullmatch(path)
+    match = next(filter(None, (pattern.fullmatch(path) for pattern in layout.HASHED)), None)
     return not match or digest((store.root / path).read_if_present() or b"").startswith(match["hash"])

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from raypipe.dataset import stored
 from raypipe.errors import DamageError, MissingFileError, StorageError, describe
-from raypipe.formats import lengths, mds, parquet
+from raypipe.formats import lengths, mds, megatron
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
-from raypipe.manifest.records import Recipe, Shard, StoredFile, Version
+from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.progress import Progress
 from raypipe.pipeline.views import wrong_views
@@ -96,26 +97,36 @@ def _check_shard(store: Store, recipe: Recipe, shard: Shard) -> list[_Problem]:
     if problems:
         return problems
     formats: list[tuple[str, Rows]] = []
-    stored_lengths = lengths.decode(contents.pop(shard.lengths.path))
-    for path in list(contents):
+    stored_lengths = lengths.decode(contents[shard.lengths.path])
+    for file in filter(None, (shard.parquet, shard.mds, shard.megatron)):
+        path = file.path
         try:
-            if shard.mds and path == shard.mds.path:
-                rows = mds.decode(contents.pop(path), shard.mds.details, recipe.tokenizer.dtype, recipe.mds)
-            else:
-                rows = parquet.decode(contents.pop(path))
+            if isinstance(file, MdsFile):
+                mds.check(contents[path], file.details, recipe.mds)
+            rows = stored.decode(store, recipe, shard, file, stored.inflated(file, contents.pop(path)))
         except Exception as error:  # any decoder's complaint about these bytes
             problems.append(_Problem(path, f"it cannot be decoded: {describe(error)}", mark=True))
             continue
         problems += (_Problem(path, cause, mark=True) for cause in _miscounts(rows, shard, recipe))
         if not np.array_equal(rows.input_ids.lengths, stored_lengths):
             problems.append(_Problem(path, f"its lengths are not those in {shard.lengths.path}", mark=True))
+        if isinstance(file, MegatronFile) and contents[file.index.path] != megatron.index(
+            rows.input_ids.offsets, recipe.columns.dtype
+        ):
+            problems.append(_Problem(file.index.path, f"it is not the index of {path}", mark=True))
         problems += (
             _Problem(path, f"its rows are not those in {other}", mark=True)
             for other, theirs in formats
-            if not (rows.input_ids.equals(theirs.input_ids) and rows.seq_lengths.equals(theirs.seq_lengths))
+            if not _agree(rows, theirs)
         )
         formats.append((path, rows))
     return problems
+
+
+def _agree(rows: Rows, others: Rows) -> bool:
+    """In the columns of `rows`, since Megatron's format has fewer."""
+    table = rows.to_table()
+    return table.equals(others.to_table().select(table.column_names))
 
 
 def _miscounts(rows: Rows, shard: Shard, recipe: Recipe) -> Iterator[str]:
@@ -124,5 +135,5 @@ def _miscounts(rows: Rows, shard: Shard, recipe: Recipe) -> Iterator[str]:
         yield f"it has {len(rows):,} rows and {tokens:,} tokens, not {shard.rows:,} and {shard.tokens:,}"
     if not np.array_equal(offsets_of(pieces.values)[pieces.offsets], rows.input_ids.offsets):
         yield "a row's seq_lengths do not add up to its length"
-    if recipe.seq_len and rows.input_ids.lengths.max(initial=0) > recipe.seq_len:
-        yield f"a row is longer than {recipe.seq_len:,} tokens"
+    if (seq_len := recipe.packings[shard.split].seq_len) and rows.input_ids.lengths.max(initial=0) > seq_len:
+        yield f"a row is longer than {seq_len:,} tokens"

@@ -53,4 +53,5 @@ class Inventory:
         """The shard files that a glob finds although this version does not hold them."""
         # A reader of compressed MDS may have left inflated copies beside the shards.
         own = {file.path.removesuffix(".zstd") for file in version.files}
-        return sum(match[0].removesuffix(".zstd") not in own for match in self.matching(layout.SHARD))
+        found = (*self.matching(layout.SHARD), *self.matching(layout.MEGATRON_TOKENS))
+        return sum(match[0].removesuffix(".zstd") not in own for match in found)

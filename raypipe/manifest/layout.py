@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from raypipe.hashing import fingerprint
 
 STATE = ".raypipe"
-FORMAT_FOLDERS = ("parquet", "mds")
+FORMAT_FOLDERS = ("parquet", "mds", "megatron")
 CARD = "README.md"
 CARD_STAND_IN = ".huggingface.yaml"
 EXPORT = f"{STATE}/export.json"
+POOL = f"{STATE}/pool"
 LOCKS = f"{STATE}/locks"
 VERSIONS = f"{STATE}/versions"
 
@@ -19,8 +20,14 @@ VERSION = re.compile(rf"{_OWN}/versions/([0-9]+)\.json")
 UNIT = re.compile(rf"{_OWN}/units/([0-9a-f]{{32}})\.json")
 PIN = re.compile(rf"{_OWN}/pins/([0-9]+)-(\w[\w.-]*)", re.ASCII)
 DAMAGE = re.compile(rf"{_OWN}/damaged/[0-9a-f]{{32}}")
-SHARD = re.compile(rf"(parquet|mds)/\w+/[\w.-]+/[0-9a-f]{{12}}-[0-9]{{3,}}-{_HASH}\.(parquet|mds|mds\.zstd)")
+_STEM = r"\w+/[\w.-]+/[0-9a-f]{12}-[0-9]{3,}"
+SHARD = re.compile(rf"(parquet|mds)/{_STEM}-{_HASH}\.(parquet|mds|mds\.zstd)")
+# Megatron finds both files by one name, which therefore holds the hash of each.
+MEGATRON_TOKENS = re.compile(rf"megatron/{_STEM}-[0-9a-f]{{16}}-{_HASH}\.bin")
+MEGATRON_INDEX = re.compile(rf"megatron/{_STEM}-{_HASH}-[0-9a-f]{{16}}\.idx")
+POOL_FILE = re.compile(rf"{_OWN}/pool/(?P<tag>[0-9a-f]{{12}})-[0-9]{{3,}}-{_HASH}\.arrow")
 SIDE_FILE = re.compile(rf"{_OWN}/(lengths|tokenizers)/{_HASH}\.(u32|json|model)")
+HASHED = (SHARD, MEGATRON_TOKENS, MEGATRON_INDEX, POOL_FILE, SIDE_FILE)
 SCRATCH = re.compile(rf"{_OWN}/staging/raypipe-[\w.-]+\.parquet|.*/\.[0-9a-f]{{32}}\.draft")
 
 

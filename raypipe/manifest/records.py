@@ -6,23 +6,32 @@ They hold no time and no secret, so equal builds give equal bytes.
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from raypipe.config import MdsConfig, PackingConfig
+from raypipe.formats.columns import Columns
 from raypipe.formats.mds import MdsDetails
 from raypipe.tokenize.spec import TokenRules
 
-FORMAT = 1
+FORMAT = 2  # the highest that this release reads
 
 Natural = Annotated[int, Meta(ge=0)]
 # No part may be empty or "..", so a record cannot point outside its dataset.
 InnerPath = Annotated[str, Meta(pattern=r"\A\.?\w[\w.-]*(/\w[\w.-]*)*\Z")]
 
 
-class Recipe(Struct, frozen=True):
+class Quota(Struct, frozen=True):
+    """What is drawn from a split."""
+
+    measure: Literal["rows", "tokens"]
+    amount: Natural
+    weights: dict[str, float]  # by source; with none, each gives in proportion to what it has
+
+
+class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
     """Every setting that changes the output. Sections are kept as they appear in a config."""
 
     tokenizer: TokenRules
@@ -31,10 +40,31 @@ class Recipe(Struct, frozen=True):
     splits: dict[str, float]
     seed: int
     sources: dict[str, dict[str, Any]]  # how each is read, not where it is
+    split_packing: dict[str, dict[str, Any]] = {}  # where it differs from `packing`
+    quotas: dict[str, Quota] = {}  # by split
+    own_columns: Columns | None = field(default=None, name="columns")  # None for the plain three
+    chat_template: str | None = None  # its fingerprint
+    preset: str | None = None
+
+    @cached_property
+    def packings(self) -> dict[str, PackingConfig]:
+        """By split."""
+        return {
+            name: PackingConfig.checked(self.split_packing.get(name, self.packing)) for name in self.splits
+        }
 
     @property
-    def seq_len(self) -> int | None:
-        return PackingConfig.checked(self.packing).seq_len
+    def columns(self) -> Columns:
+        return self.own_columns or Columns(self.tokenizer.dtype)
+
+    @property
+    def format(self) -> int:
+        """The lowest that holds it, so that earlier releases read what they can and refuse the rest."""
+        is_plain = (
+            self.packing.keys() == {"strategy", "seq_len", "overflow"} and "megatron" not in self.formats
+        )
+        additions = (self.split_packing, self.quotas, self.own_columns, self.preset)
+        return 1 if is_plain and not any(additions) else 2
 
     @property
     def mds(self) -> MdsConfig:
@@ -61,8 +91,15 @@ class MdsFile(StoredFile, frozen=True):
     details: MdsDetails
 
 
+class MegatronFile(StoredFile, frozen=True):
+    """The .bin."""
+
+    index: StoredFile
+    pieces: StoredFile  # the lengths of the documents or pieces in all rows
+
+
 class Shard(Struct, frozen=True, omit_defaults=True):
-    """Some rows, once in each format."""
+    """Some rows, once in each format. In a pool, the rows that can be drawn from some documents."""
 
     split: str
     rows: Natural
@@ -71,10 +108,14 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     lengths: StoredFile
     parquet: StoredFile | None = None
     mds: MdsFile | None = None
+    megatron: MegatronFile | None = None
+    pool: StoredFile | None = None
 
     @property
     def files(self) -> list[StoredFile]:
-        return [file for file in (self.lengths, self.parquet, self.mds) if file]
+        side_files = (self.megatron.index, self.megatron.pieces) if self.megatron else ()
+        files = (self.lengths, self.parquet, self.mds, self.megatron, *side_files, self.pool)
+        return list({file.path: file for file in files if file}.values())
 
 
 class Counts(Struct, omit_defaults=True):
@@ -92,6 +133,31 @@ class Counts(Struct, omit_defaults=True):
     special_tokens: Natural = 0
     overflow_tokens: Natural = 0
     truncated_tokens: Natural = 0
+    short_documents: Natural = 0
+    short_tokens: Natural = 0
+    tail_documents: Natural = 0
+    tail_tokens: Natural = 0
+    unsampled_documents: Natural = 0
+    unsampled_tokens: Natural = 0
+    repeated_tokens: Natural = 0  # the second and later copies, where windows overlap
+
+    @property
+    def dropped_documents(self) -> dict[str, int]:
+        always = {
+            "null": self.null_documents,
+            "empty": self.empty_documents,
+            "overflow": self.overflow_documents,
+        }
+        return always | self._dropped_if_asked("documents")
+
+    @property
+    def dropped_tokens(self) -> dict[str, int]:
+        always = {"truncated": self.truncated_tokens, "overflow": self.overflow_tokens}
+        return always | self._dropped_if_asked("tokens")
+
+    def _dropped_if_asked(self, what: str) -> dict[str, int]:
+        counts = {reason: getattr(self, f"{reason}_{what}") for reason in ("short", "tail", "unsampled")}
+        return {reason: count for reason, count in counts.items() if count}
 
     @classmethod
     def total(cls, counts: Iterable[Self]) -> Self:
@@ -124,15 +190,13 @@ class Unit(Struct, frozen=True, omit_defaults=True):
     def imbalance(self) -> str | None:
         """None if every record and token that went in was either written or counted as dropped."""
         counts = self.counts
-        left_out = (
-            counts.bad_records + counts.null_documents + counts.empty_documents + counts.overflow_documents
-        )
+        left_out = counts.bad_records + sum(counts.dropped_documents.values())
         books = {
             "records": (counts.records, sum(shard.documents for shard in self.shards), left_out),
             "tokens": (
-                counts.text_tokens + counts.special_tokens,
+                counts.text_tokens + counts.special_tokens + counts.repeated_tokens,
                 sum(shard.tokens for shard in self.shards),
-                counts.overflow_tokens + counts.truncated_tokens,
+                sum(counts.dropped_tokens.values()),
             ),
         }
         for what, (read, written, dropped) in books.items():
@@ -156,6 +220,12 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     new_units: Natural  # those that the version before did not have
     ignored_files: dict[str, str]  # why each was passed over
     loader: dict[str, Any] = {}  # defaults for those who read it
+    pool: tuple[Unit, ...] = ()  # with quotas, the units that `units` were drawn from. Only builds read them
+
+    @property
+    def tokenized(self) -> tuple[Unit, ...]:
+        """The units that were made from the inputs."""
+        return self.pool or self.units
 
     @property
     def files(self) -> list[StoredFile]:

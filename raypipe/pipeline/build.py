@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from raypipe.config import Config
@@ -11,16 +12,19 @@ from raypipe.errors import InputChangedError, RaypipeError, StorageError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import Unit, Version
-from raypipe.pipeline.cluster import check_address
+from raypipe.pipeline.cluster import Connection, check_address
 from raypipe.pipeline.execute import execute
 from raypipe.pipeline.output import check_output
-from raypipe.pipeline.plan import Plan
-from raypipe.pipeline.prepare import make_job, make_plan
+from raypipe.pipeline.plan import Plan, finished
+from raypipe.pipeline.prepare import Setup
 from raypipe.pipeline.progress import Progress
 from raypipe.pipeline.publish import LostFileError, OvertakenError, publish
+from raypipe.pipeline.quotas import plan_draws
 from raypipe.pipeline.runs import Run
 from raypipe.pipeline.tasks import Task
+from raypipe.pipeline.unit import Job
 from raypipe.pipeline.views import write_stand_in, write_views
+from raypipe.prefetch import prefetched
 
 _MOST_SETBACKS = 3
 
@@ -33,22 +37,25 @@ def run_build(config: Config, rebuild: bool, show_progress: bool) -> Dataset:
 
 class _Build:
     def __init__(self, config: Config, rebuild: bool, progress: Progress, scratch: str) -> None:
-        self._config, self._rebuild, self._progress, self._scratch = config, rebuild, progress, scratch
+        self._rebuild, self._progress, self._scratch = rebuild, progress, scratch
         self._run = Run()
         progress.stage("Loading the tokenizer")
         with self._run.stages("tokenizer"):
-            self._job = make_job(config)
-        self._store = self._job.store
+            self._setup = Setup(config)
+        self._store = self._setup.job.store
+        self._ray = Connection(config.ray, self._run.stages)
         self._output_is_ours = False
 
     def run(self) -> Dataset:
         try:
-            plan, version, inventory = self._until_published()
+            with self._ray:
+                plan, version, inventory = self._until_published()
         except BaseException as error:
             if self._output_is_ours:
                 self._keep(self._run.failure(error))
             raise
-        built = sum(unit.key in self._run.built for unit in version.units)
+        keys = zip(version.units, version.tokenized, strict=True)
+        built = sum(not self._run.built.isdisjoint([unit.key, origin.key]) for unit, origin in keys)
         counts = {"units_built": built, "units_reused": len(version.units) - built}
         status = "published" if version is not plan.previous else "repaired" if built else "up_to_date"
         if status == "up_to_date":
@@ -90,30 +97,46 @@ class _Build:
                     raise
 
     def _round(self) -> tuple[Plan, Version, Inventory]:
-        job, stages = self._job, self._run.stages
+        stages = self._run.stages
         self._progress.stage("Listing inputs")
         with stages("plan"):
-            previous = check_output(self._store, job.recipe, self._rebuild)
+            previous = check_output(self._store, self._setup.job.recipe, self._rebuild)
         self._output_is_ours |= previous is not None
-        plan = make_plan(job, self._config, previous, self._rebuild, self._scratch, stages)
-        built = self._build(plan) if plan.tasks else {}
+        job, plan = self._setup.plan(previous, self._rebuild, self._scratch, stages)
+        units, pool = self._build(job, plan, plan.steps), []
+        if job.recipe.quotas:
+            self._progress.stage("Drawing")
+            with stages("plan"):
+                draws, pool = plan_draws(self._store, job.recipe, units), units
+                known = {unit.key: unit for unit in previous.units} if previous else {}
+                steps = list(prefetched(partial(self._settle, plan, known), draws, threads=16, depth=64))
+            units = self._build(job, plan, steps)
         self._output_is_ours = True
         self._progress.stage("Finishing")
         with stages("publish"):
-            units = [step if isinstance(step, Unit) else built[step.key] for step in plan.steps]
-            version, inventory = publish(job, plan, units, self._progress.say)
+            version, inventory = publish(job, plan, units, pool, bool(self._run.built), self._progress.say)
             write_views(self._store, version, inventory)
         return plan, version, inventory
 
-    def _build(self, plan: Plan) -> dict[str, Unit]:
+    def _settle(self, plan: Plan, published: dict[str, Unit], draw: Task) -> Unit | Task:
+        if (unit := published.get(draw.key)) and not (plan.inventory.fault(unit.files) or unit.imbalance()):
+            return unit
+        return finished(self._store, plan.inventory, draw) or draw
+
+    def _build(self, job: Job, plan: Plan, steps: Sequence[Unit | Task]) -> list[Unit]:
+        tasks = [step for step in steps if isinstance(step, Task)]
+        built = self._execute(job, plan, tasks) if tasks else {}
+        return [step if isinstance(step, Unit) else built[step.key] for step in steps]
+
+    def _execute(self, job: Job, plan: Plan, tasks: Sequence[Task]) -> dict[str, Unit]:
         root = self._store.root
         # First of all writes: it marks the folder as ours, and finds out early if we may not write.
         self._run.store(root, self._run.record("running"))
         self._output_is_ours = True
         if not plan.previous:
-            write_stand_in(self._store, self._job.recipe)
-        with _staged(plan.tasks):
-            built = execute(self._job, plan.tasks, self._config.ray, self._progress, self._run)
+            write_stand_in(self._store, job.recipe)
+        with _staged(tasks):
+            built = execute(job, tasks, self._ray, self._progress, self._run)
         self._run.built.update(built)
         rewritten = {layout.damage(file.path) for unit in built.values() for file in unit.files}
         for mark in rewritten & plan.inventory.files.keys():
@@ -125,8 +148,10 @@ class _Build:
 def _staged(tasks: Sequence[Task]) -> Iterator[None]:
     """Puts the files that only the driver has where workers can read them, for the time being."""
     with contextlib.ExitStack() as stack:
-        for file in {file for task in tasks for file in task.files}:
-            if file.staged_from:
-                stack.callback(file.location.remove)
-                file.location.upload(file.staged_from)
+        copies = {
+            file.location: file.staged_from for task in tasks for file in task.files if file.staged_from
+        }
+        for location, path in copies.items():
+            stack.callback(location.remove)
+            location.upload(path)
         yield

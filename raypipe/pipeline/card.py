@@ -1,10 +1,14 @@
 """The dataset card: a summary for people, and the list of files that `datasets` loads."""
 
 import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
-from raypipe.display import table_rows
+from raypipe.display import consumer_config, printable, table_rows
+from raypipe.formats.columns import Columns
 from raypipe.hashing import fingerprint
 from raypipe.manifest.records import Version
 from raypipe.stats import version_stats
@@ -19,7 +23,7 @@ Written by raypipe, which replaces this file with each version.
 
 - Tokenizer: {tokenizer}. A document is {prefix} + its text + {suffix}.
 - Packing: {packing}.
-- Columns: `input_ids` ({dtype}, unpadded), `seq_lengths` (the documents or pieces in the row), `length`.
+- Columns: {columns}.
 
 {sources}
 
@@ -30,11 +34,12 @@ With `PATH` as this folder:
 ```python
 {examples}
 ```
-"""
+{consumer}"""
 _EXAMPLES = {
     None: "raypipe.dataloader(PATH, split={split!r}, batch_size=8)",
     "parquet": "datasets.load_dataset(PATH, split={split!r})",
     "mds": 'streaming.StreamingDataset(remote=PATH + "/mds", split={split!r}, batch_size=8)',
+    "megatron": 'open(PATH + "/megatron/" + {split!r} + "/prefixes.txt")  # of the .bin and .idx files',
 }
 
 
@@ -66,12 +71,37 @@ def render(version: Version) -> bytes:
         front_matter=yaml.safe_dump(front_matter, sort_keys=False),
         version=version.number,
         tokenizer=_as_text(version.tokenizer.name),
-        **{key: f"`{stats['tokenizer'][key]}`" for key in ("prefix", "suffix", "dtype")},
+        **{key: f"`{stats['tokenizer'][key]}`" for key in ("prefix", "suffix")},
+        columns=", ".join(_columns(version.recipe.columns)),
+        consumer=_consumer(stats),
         packing=", ".join(f"{key} `{value}`" for key, value in stats["packing"].items() if value),
         sources=_table(table_rows("source", stats["sources"])),
         splits=_table(table_rows("split", stats["splits"])),
         examples="\n".join(_EXAMPLES[format] for format in (None, *stats["formats"])).format(split=split),
     ).encode()
+
+
+def _columns(own: Columns) -> Iterator[str]:
+    meanings = {
+        own.prefix: "the row's first tokens",
+        own.ids: f"{own.dtype}, unpadded",
+        "seq_lengths": "the documents or pieces in the row",
+        "labels": "-100 where a token is not learned",
+        own.source: "the source",
+    }
+    for name in own.schema.names:
+        yield (
+            _as_text(name)
+            if name in own.kept
+            else f"`{name}`" + f" ({meanings.get(name)})" * (name in meanings)
+        )
+
+
+def _consumer(stats: dict[str, Any]) -> str:
+    """Indented, since no text can end such a block."""
+    if not (found := consumer_config("PATH", stats)):
+        return ""
+    return f"\nFor {found[0]}:\n\n{textwrap.indent(printable(found[1]), '    ')}\n"
 
 
 def _as_text(text: str) -> str:

@@ -12,9 +12,11 @@ import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from raypipe.config import RayConfig
 from raypipe.errors import ConfigError, RaypipeError, describe
+from raypipe.timing import Stopwatch
 
 _CONNECT_SECONDS = 30
 
@@ -69,6 +71,24 @@ def _keeping_handler(stack: contextlib.ExitStack) -> Iterator[None]:
     yield
     if on_main_thread and callable(handler):
         signal.signal(signal.SIGTERM, handler)
+
+
+class Connection(contextlib.ExitStack):
+    """To Ray, from when it is first needed until the build ends."""
+
+    def __init__(self, config: RayConfig, watch: Stopwatch) -> None:
+        super().__init__()
+        self.config, self._watch, self._is_open = config, watch, False
+
+    def open(self) -> None:
+        if not self._is_open:
+            with self._watch("ray"):
+                self.enter_context(connected(self.config))
+            self._is_open = True
+
+    def __exit__(self, *error: Any) -> bool | None:
+        with self._watch("ray") if self._is_open else contextlib.nullcontext():
+            return super().__exit__(*error)
 
 
 @contextlib.contextmanager

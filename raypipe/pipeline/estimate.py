@@ -8,17 +8,16 @@ import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from raypipe.config import PackingConfig, ParquetConfig, ReadConfig
-from raypipe.formats import lengths, mds, parquet
+from raypipe.config import ParquetConfig, ReadConfig
+from raypipe.formats import lengths, mds, megatron, parquet
 from raypipe.manifest.records import Part, Recipe
-from raypipe.packing import pack
+from raypipe.packing import cut
 from raypipe.pipeline.readers.base import Request
 from raypipe.pipeline.readers.columnar import row_groups
 from raypipe.pipeline.readers.registry import splits_by_bytes
-from raypipe.pipeline.reading import Chunk
 from raypipe.pipeline.tasks import Task
-from raypipe.pipeline.unit import Attempt, Job
-from raypipe.rows import Ragged, offsets_of, spans
+from raypipe.pipeline.unit import Attempt, Job, Repacking
+from raypipe.rows import Rows, offsets_of, spans
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.encoder import Encoder, cached_encoder
 from raypipe.tokenize.guard import MismatchError
@@ -41,7 +40,7 @@ class _Spot:
 
     tokens: float
     seconds: float
-    documents: Ragged
+    documents: Rows
     text_bytes: int
 
 
@@ -50,18 +49,25 @@ def estimate(job: Job, tasks: Sequence[Task]) -> Estimate:
     if not tasks:
         return Estimate(0, 0, 0.0, 0)
     try:
-        spots = list(_spots(job, tasks, cached_encoder(job.tokenizer, job.fast)))
+        is_stored = tasks[0].files[0].stored
+        spots = (
+            [_stored_spot(job, tasks[0])]
+            if is_stored
+            else list(_spots(job, tasks, cached_encoder(job.tokenizer, job.fast)))
+        )
     except MismatchError:
         spots = list(_spots(job, tasks, cached_encoder(job.tokenizer, False)))
     if not any(len(spot.documents) for spot in spots):
         return Estimate(0, 0, 0.0, sum(spot.text_bytes for spot in spots))
     total = sum(task.bytes for task in tasks)
     tokens = total * float(np.mean([spot.tokens for spot in spots]))
-    documents, started = Ragged.concat([spot.documents for spot in spots]), time.monotonic()
-    scale = tokens / len(documents.values)
-    stored = _stored_bytes(documents, job.recipe)
+    documents, started = Rows.concat([spot.documents for spot in spots]), time.monotonic()
+    scale = tokens / len(documents.input_ids.values)
+    written, stored = _written(documents, job.recipe, tasks[0].source)
     seconds = (time.monotonic() - started) * scale + total * float(np.mean([spot.seconds for spot in spots]))
-    return Estimate(round(tokens), round(stored * scale), seconds, sum(spot.text_bytes for spot in spots))
+    return Estimate(
+        round(written * scale), round(stored * scale), seconds, sum(spot.text_bytes for spot in spots)
+    )
 
 
 def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]:
@@ -97,13 +103,23 @@ def _spot(job: Job, task: Task, encoder: Encoder) -> _Spot | None:
         return None
     step = max(1, attempt.counts.text_bytes // _SPOT_BYTES)
     chosen = np.arange(0, len(chunk.texts), step)
-    texts = pc.utf8_slice_codeunits(chunk.texts.take(chosen), 0, _SPOT_BYTES)
+    chunk = chunk.take(chosen)
+    texts = pc.utf8_slice_codeunits(chunk.texts, 0, _SPOT_BYTES)
     text_bytes = max(1, pc.sum(pc.binary_length(texts)).as_py())
     started = time.monotonic()
-    documents, _ = attempt.documents(Chunk(texts, chunk.origins[chosen]))
+    documents = Rows.concat(list(attempt.tokenized(replace(chunk, texts=texts)).values()))
     scale = attempt.counts.text_bytes / text_bytes
     seconds = read_seconds + (time.monotonic() - started) * scale
-    return _Spot(len(documents.values) * scale / read, seconds / read, documents, text_bytes)
+    return _Spot(len(documents.input_ids.values) * scale / read, seconds / read, documents, text_bytes)
+
+
+def _stored_spot(job: Job, task: Task) -> _Spot:
+    """The first shard of a dataset stands for all."""
+    started, first = time.monotonic(), replace(task, parts=task.parts[:1], files=task.files[:1])
+    portions = Repacking(job, first, Stopwatch()).documents(None)
+    documents = Rows.concat([own for by_split in portions for own in by_split.values()])
+    size = first.bytes
+    return _Spot(len(documents.input_ids.values) / size, (time.monotonic() - started) / size, documents, 0)
 
 
 def _input_read(request: Request, task: Task, text_bytes: int) -> float:
@@ -128,11 +144,20 @@ def _input_read(request: Request, task: Task, text_bytes: int) -> float:
     return request.stream.tell() if request.stream and not request.stream.closed else file.size
 
 
-def _stored_bytes(documents: Ragged, recipe: Recipe) -> int:
-    rows = pack(documents, PackingConfig.checked(recipe.packing), recipe.seed).rows
-    size = len(lengths.encode(rows))
+def _written(documents: Rows, recipe: Recipe, source: str) -> tuple[int, int]:
+    """The tokens and the bytes, if all went to the largest split."""
+    packing = recipe.packings[max(recipe.splits, key=recipe.splits.__getitem__)]
+    if not len(rows := cut(documents.input_ids.offsets, packing, recipe.seed)[0]):
+        return 0, 0
+    # Windows that overlap may be far too many to make.
+    share = -(-int(rows.lengths.sum()) // len(documents.input_ids.values))
+    sample = rows.take(np.arange(0, len(rows), share)).rows(documents)
+    table = recipe.columns.to_table(sample, source, packing.prefix_len)
+    size = len(lengths.encode(sample.input_ids.lengths))
     if "parquet" in recipe.formats:
-        size += len(parquet.encode(rows, ParquetConfig.checked(recipe.formats["parquet"])))
+        size += len(parquet.encode(table, ParquetConfig.checked(recipe.formats["parquet"])))
     if "mds" in recipe.formats:
-        size += len(mds.encode(rows, recipe.mds)[0])
-    return size
+        size += len(mds.encode(table, recipe.columns, recipe.mds)[0])
+    if "megatron" in recipe.formats:
+        size += sum(map(len, megatron.encode(sample.input_ids, recipe.columns.dtype)))
+    return int(rows.lengths.sum()), size * len(rows) // len(sample)

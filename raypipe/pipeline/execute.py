@@ -6,11 +6,10 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-from raypipe.config import RayConfig
 from raypipe.display import plural
 from raypipe.errors import InputChangedError, RaypipeError, describe
 from raypipe.manifest.records import Unit
-from raypipe.pipeline.cluster import connected
+from raypipe.pipeline.cluster import Connection
 from raypipe.pipeline.crashes import MOST_CRASHES
 from raypipe.pipeline.metrics import Metrics
 from raypipe.pipeline.progress import Progress
@@ -27,7 +26,7 @@ _SETTLE_SECONDS = 10
 
 
 def execute(
-    job: Job, tasks: Sequence[Task], config: RayConfig, progress: Progress, run: Run
+    job: Job, tasks: Sequence[Task], connection: Connection, progress: Progress, run: Run
 ) -> dict[str, Unit]:
     """The finished units by key. What was committed stays, whatever is raised.
 
@@ -35,28 +34,24 @@ def execute(
     """
     progress.stage("Waiting for Ray")
     progress.say(f"Building {plural(len(tasks), 'unit')} on Ray")
-    with contextlib.ExitStack() as stack:
-        with run.stages("ray"):
-            stack.enter_context(connected(config))
-        import ray
+    connection.open()
+    import ray
 
-        cpus = int(ray.cluster_resources().get("CPU", 0))
-        reports = _reports(job, tasks, run, config.workers or max(2 * cpus, _LEAST_TASKS_QUEUED))
-        progress.start(len(tasks), sum(task.bytes for task in tasks), "units")
-        if not ray.available_resources().get("CPU"):
-            progress.say("The Ray cluster has no free CPU. Waiting for one.")
-        try:
-            with run.stages("units"), _awaiting_threads(), contextlib.closing(reports):
-                units = _collect(reports, Metrics(str(job.store.root)), progress, run)
-        except ray.exceptions.RayError as error:
-            waiting = next((task for task in tasks if task.key not in run.built), tasks[0])
-            raise RaypipeError(
-                f"Ray could not run a unit: {describe(getattr(error, 'cause', None) or error)} "
-                f"The first unfinished input is {waiting.place}. Finished work is kept."
-            ) from error
-        progress.finish()
-        with run.stages("ray"):
-            stack.close()
+    cpus = int(ray.cluster_resources().get("CPU", 0))
+    reports = _reports(job, tasks, run, connection.config.workers or max(2 * cpus, _LEAST_TASKS_QUEUED))
+    progress.start(len(tasks), sum(task.bytes for task in tasks), "units")
+    if not ray.available_resources().get("CPU"):
+        progress.say("The Ray cluster has no free CPU. Waiting for one.")
+    try:
+        with run.stages("units"), _awaiting_threads(), contextlib.closing(reports):
+            units = _collect(reports, Metrics(str(job.store.root)), progress, run)
+    except ray.exceptions.RayError as error:
+        waiting = next((task for task in tasks if task.key not in run.built), tasks[0])
+        raise RaypipeError(
+            f"Ray could not run a unit: {describe(getattr(error, 'cause', None) or error)} "
+            f"The first unfinished input is {waiting.place}. Finished work is kept."
+        ) from error
+    progress.finish()
     return units
 
 

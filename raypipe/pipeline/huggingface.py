@@ -16,7 +16,9 @@ import pyarrow.parquet as pq
 from raypipe.config import Config, SourceConfig
 from raypipe.errors import ConfigError, RaypipeError, describe, redact
 from raypipe.manifest.layout import STATE
+from raypipe.pipeline.fields import wanted_fields
 from raypipe.pipeline.inputs import InputFile, Listing, input_file
+from raypipe.pipeline.readers.base import columns_for, has_content, no_field
 from raypipe.pipeline.readers.registry import format_and_codec
 from raypipe.storage import Location, files_below
 
@@ -50,7 +52,7 @@ def list_dataset(name: str, source: SourceConfig, config: Config, output: Locati
                 return Listing(files)
             builder.download_and_prepare()
             dataset = builder.as_dataset(source.split)
-        return Listing([_stage(dataset, name, source, output, scratch)])
+        return Listing([_stage(dataset, name, config, output, scratch)])
     except RaypipeError:
         raise
     except Exception as error:
@@ -93,9 +95,11 @@ def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile]
         return list(pool.map(describe_file, urls))
 
 
-def _stage(dataset: Any, name: str, source: SourceConfig, output: Location, scratch: str) -> InputFile:
+def _stage(dataset: Any, name: str, config: Config, output: Location, scratch: str) -> InputFile:
     import datasets
 
+    source, reading = config.sources[name], config.reading(name)
+    fields = wanted_fields(reading, config.keep_columns) or (source.text_field,)
     if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
         dataset = dataset[_choose_split(list(map(str, dataset)), name, source)]
     if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
@@ -107,13 +111,9 @@ def _stage(dataset: Any, name: str, source: SourceConfig, output: Location, scra
     path = os.path.join(scratch, f"{name}.parquet")
     writer = None
     for table in dataset.with_format("arrow").iter(_STAGED_ROWS):
-        wanted = [n for n in table.column_names if n in (source.text_field, source.text_field.split(".")[0])]
-        if not wanted:
-            raise ConfigError(
-                f'The dataset has no field "{source.text_field}" (found: {", ".join(table.column_names)}). '
-                f"Set sources.{name}.text_field."
-            )
-        table = table.select(wanted).replace_schema_metadata()
+        if not has_content(reading, table.column_names):
+            raise ConfigError(f"The dataset has {no_field(name, reading, table.column_names)}")
+        table = table.select(columns_for(fields, table.column_names)).replace_schema_metadata()
         writer = writer or pq.ParquetWriter(path, table.schema, use_dictionary=False, write_statistics=False)
         writer.write_table(table.cast(writer.schema))
     if writer is None:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from raypipe.config import Config, SourceConfig
 from raypipe.errors import ConfigError, redact
+from raypipe.manifest import layout
+from raypipe.manifest.records import Recipe, Shard
+from raypipe.manifest.store import Store
 from raypipe.pipeline.mds_inputs import indexed_shards
 from raypipe.pipeline.readers.registry import READERS, format_and_codec
 from raypipe.storage import Info, Location, matching, stamp
@@ -19,6 +22,16 @@ _NOT_DATA = re.compile(
 
 
 @dataclass(frozen=True)
+class StoredShard:
+    """A shard of a raypipe dataset that is an input."""
+
+    store: Store
+    recipe: Recipe
+    shard: Shard
+    split: str | None  # if its documents stay in theirs
+
+
+@dataclass(frozen=True)
 class InputFile:
     name: str  # identifies the file from run to run; holds no secret
     label: str  # its path below the source's root, which is the same wherever the source is kept
@@ -28,6 +41,7 @@ class InputFile:
     format: str
     codec: str | None = None
     staged_from: str | None = None  # a file on the driver that must be copied to `location` first
+    stored: StoredShard | None = None
 
     @property
     def on_driver(self) -> Location:
@@ -60,6 +74,8 @@ def list_paths(
                 f"{root} holds a saved DatasetDict. Give it as sources.{name}.dataset with a split, "
                 "or name the folder of one split."
             )
+        if len(paths) > 1 and any(path.startswith(f"{root.path}/{layout.VERSIONS}/") for path in matches):
+            raise ConfigError(f"sources.{name}: {root} is a raypipe dataset. Make it a source of its own.")
         usable = 0
         shards = indexed_shards(location, matches) if source.format == "mds" else None
         for path, info in sorted(matches.items()):

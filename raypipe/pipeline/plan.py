@@ -1,7 +1,7 @@
 """Decide which units the next version holds, which of them are already built, and why the rest are not."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from raypipe.config import Config
@@ -45,7 +45,10 @@ class Planner:
         recipe: Recipe,
         previous: Version | None,
         listings: Mapping[str, Listing],
+        datasets: Collection[str],
     ) -> None:
+        """`datasets` names the sources that are raypipe datasets, whose shards come and go."""
+        self._datasets = datasets
         self._store, self._config, self._recipe, self._previous = store, config, recipe, previous
         self._files = {(source, file.name): file for source, each in listings.items() for file in each.files}
         self._ignored = {file: why for each in listings.values() for file, why in each.ignored.items()}
@@ -69,14 +72,18 @@ class Planner:
             self._inventory,
             list(prefetched(self._settle, steps, threads=16, depth=64)),
             self._reasons,
-            [name for source, name in known if (source, name) not in self._files],
+            [
+                name
+                for source, name in known
+                if (source, name) not in self._files and source not in self._datasets
+            ],
             self._ignored,
         )
 
     def _still_valid(self, previous: Version) -> Iterator[Unit]:
         """The published units whose inputs are as they were. The other files of the rest are built again."""
-        policy = self._config.on_deleted_input
-        for unit in previous.units:
+        for unit in previous.tokenized:
+            policy = "drop" if unit.source in self._datasets else self._config.on_deleted_input
             gone, changed = self._gone_and_changed(unit)
             if gone and policy == "fail":
                 raise RaypipeError(
@@ -107,12 +114,12 @@ class Planner:
     def _tasks_for(self, wanted: Sequence[FileKey]) -> list[Task]:
         """As an unbroken run would cut these files, unless that would waste finished work."""
         tasks = self._cut(wanted)
-        finished = list(self._finished_bundles(set(wanted))) if tasks else []
-        if {task.key for task in finished} <= {task.key for task in tasks}:
+        done = list(self._finished_bundles(set(wanted))) if tasks else []
+        if {task.key for task in done} <= {task.key for task in tasks}:
             return tasks
         # Files came or went since a run was interrupted, and that shifts every later bundle.
-        covered, order = _keys(finished), {key: index for index, key in enumerate(wanted)}
-        tasks = finished + self._cut([key for key in wanted if key not in covered])
+        covered, order = _keys(done), {key: index for index, key in enumerate(wanted)}
+        tasks = done + self._cut([key for key in wanted if key not in covered])
         return sorted(tasks, key=lambda task: order[task.source, task.parts[0].file])
 
     def _cut(self, wanted: Sequence[FileKey]) -> list[Task]:
@@ -122,13 +129,15 @@ class Planner:
         return [
             make_task(self._recipe, source, pieces)
             for source, files in sorted(by_source.items())
-            for pieces in cut(files, self._config.sources[source].reading, self._config.unit_bytes)
+            for pieces in cut(files, self._config.reading(source), self._config.unit_bytes)
         ]
 
     def _finished_bundles(self, wanted: set[FileKey]) -> Iterator[Task]:
         """Unpublished units of whole files that still hold, without any file twice."""
         recent = layout.unit_keys(sorted(self._inventory.since_newest_version()))
-        published = {unit.key for unit in self._previous.units} if self._previous else set()
+        published = (
+            {unit.key for unit in self._previous.units + self._previous.pool} if self._previous else set()
+        )
         keys = [key for key in recent if key not in published]
         for unit in filter(None, prefetched(self._store.committed, keys, threads=16, depth=64)):
             files = _keys([unit]).keys()
@@ -151,7 +160,7 @@ class Planner:
                 return step
             self._explain(step, flaw)
             step = self._task_for(step)
-        unit = self._store.committed(step.key) if layout.unit(step.key) in self._inventory.files else None
+        unit = finished(self._store, self._inventory, step)
         return unit if unit and not self._flaw(unit) else step
 
     def _without_input(self, unit: Unit) -> Unit:
@@ -171,6 +180,12 @@ class Planner:
         if unit.bad_records and self._config.on_bad_record == "fail":
             return "bad records were skipped"
         return None
+
+
+def finished(store: Store, inventory: Inventory, task: Task) -> Unit | None:
+    """The task's unit, if it was committed and is sound."""
+    unit = store.committed(task.key) if layout.unit(task.key) in inventory.files else None
+    return unit if unit and not (inventory.fault(unit.files) or unit.imbalance()) else None
 
 
 def _keys(steps: Sequence[Unit | Task]) -> dict[FileKey, None]:

@@ -1,39 +1,83 @@
 """From a config to a plan. It writes nothing and needs no Ray."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from raypipe.config import Config
+from raypipe.errors import ConfigError
 from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
+from raypipe.pipeline import repacking
 from raypipe.pipeline.huggingface import list_dataset
-from raypipe.pipeline.inputs import list_paths
+from raypipe.pipeline.inputs import Listing, list_paths
+from raypipe.pipeline.kept import settle_types
 from raypipe.pipeline.plan import Plan, Planner
-from raypipe.pipeline.recipe import make_recipe
+from raypipe.pipeline.recipe import make_recipe, with_kept_types
 from raypipe.pipeline.unit import Job
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
+from raypipe.tokenize.chat import Chat
+from raypipe.tokenize.spec import TokenizerSpec
 from raypipe.tokenizer_files import fetch_tokenizer
 
 
-def make_job(config: Config) -> Job:
-    store = Store(Location.of(config.output, config.options_for(config.output)))
-    tokenizer = fetch_tokenizer(config.tokenizer, config.options_for(config.tokenizer.name))
-    recipe = make_recipe(config, tokenizer)
-    fast, skip_bad = config.tokenizer.engine == "auto", config.on_bad_record == "skip"
-    return Job(store, recipe, tokenizer, fast, skip_bad, config.loader)
+class Setup:
+    """A job, and its config with all that the config leaves to its sources filled in."""
+
+    def __init__(self, given: Config) -> None:
+        store = Store(Location.of(given.output, given.options_for(given.output)))
+        self._config, self._origins = config, origins = repacking.resolve(given)
+        tokenizer = _tokenizer(config, origins)
+        fast = config.tokenizer is None or config.tokenizer.engine == "auto"
+        for name, stream in (config.loader.get("streams") or {}).items():
+            if (stream.get("source") or name) not in config.sources:
+                raise ConfigError(
+                    f"loader.streams.{name} is none of the sources: {', '.join(config.sources)}"
+                )
+        recipe = make_recipe(config, tokenizer, origins)
+        self.job = Job(store, recipe, tokenizer, fast, config.on_bad_record == "skip", config.loader)
+
+    def plan(
+        self, previous: Version | None, rebuild: bool, scratch: str, watch: Stopwatch
+    ) -> tuple[Job, Plan]:
+        """`scratch` is a local folder that must last as long as the plan."""
+        config, recipe = self._config, self.job.recipe
+        with watch("list"):
+            listings = {name: self._list(name, previous, scratch) for name in sorted(config.sources)}
+        with watch("plan"):
+            if previous and not rebuild:
+                recipe = with_kept_types(recipe, previous.recipe.columns.kept)
+            recipe = with_kept_types(recipe, settle_types(recipe.columns.kept, config, listings))
+            planner = Planner(self.job.store, config, recipe, previous, listings, self._origins.keys())
+            return replace(self.job, recipe=recipe), planner.plan(rebuild)
+
+    def _list(self, name: str, previous: Version | None, scratch: str) -> Listing:
+        source, output = self._config.sources[name], self.job.store.root
+        if name in self._origins:
+            return repacking.list_shards(self._origins[name])
+        if source.path:
+            return list_paths(name, source, self._config, output, _published(previous, name))
+        return list_dataset(name, source, self._config, output, scratch)
 
 
-def make_plan(
-    job: Job, config: Config, previous: Version | None, rebuild: bool, scratch: str, watch: Stopwatch
-) -> Plan:
-    """`scratch` is a local folder that must last as long as the plan."""
-    with watch("list"):
-        listings = {
-            name: list_paths(name, source, config, job.store.root, _published(previous, name))
-            if source.path
-            else list_dataset(name, source, config, job.store.root, scratch)
-            for name, source in sorted(config.sources.items())
-        }
-    with watch("plan"):
-        return Planner(job.store, config, job.recipe, previous, listings).plan(rebuild)
+def _tokenizer(config: Config, origins: Mapping[str, repacking.Origin]) -> TokenizerSpec:
+    kinds = {config.reading(name).kind for name in config.sources if name not in origins}
+    if config.tokenizer:
+        tokenizer = fetch_tokenizer(config.tokenizer, config.storage_options, bool(kinds - {"text"}))
+    elif origins:
+        tokenizer = next(iter(origins.values())).tokenizer()
+    else:
+        raise ConfigError("No tokenizer. Give --tokenizer NAME, or set tokenizer.name in the config.")
+    for origin in origins.values():
+        if origin.version.recipe.tokenizer != tokenizer.rules:
+            raise ConfigError(
+                f"{origin.store.root} was tokenized with {origin.version.tokenizer.name}, and the job's "
+                f"{tokenizer.name} differs from that in its file, bos, eos or special_text. "
+                "Leave out the tokenizer to take the dataset's."
+            )
+    if "messages" in kinds:
+        Chat(tokenizer)  # its faults show before Ray starts
+    return tokenizer
 
 
 def _published(version: Version | None, source: str) -> set[str] | None:

@@ -13,8 +13,9 @@ from raypipe.manifest.records import Unit
 from raypipe.pipeline.estimate import estimate
 from raypipe.pipeline.output import check_output
 from raypipe.pipeline.plan import Plan
-from raypipe.pipeline.prepare import make_job, make_plan
+from raypipe.pipeline.prepare import Setup
 from raypipe.pipeline.progress import Progress
+from raypipe.pipeline.publish import has_settings
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Job
 from raypipe.timing import Stopwatch
@@ -26,9 +27,9 @@ _MOST_UNITS = 10_000  # a driver needs minutes just to hand out more
 def preview(config: Config, rebuild: bool) -> dict[str, Any]:
     with Progress(True) as progress, tempfile.TemporaryDirectory(prefix="raypipe-") as scratch:
         progress.stage("Listing inputs")
-        job = make_job(config)
-        previous = check_output(job.store, job.recipe, rebuild)
-        plan = make_plan(job, config, previous, rebuild, scratch, Stopwatch())
+        setup = Setup(config)
+        previous = check_output(setup.job.store, setup.job.recipe, rebuild)
+        job, plan = setup.plan(previous, rebuild, scratch, Stopwatch())
         progress.stage("Sampling")
         steps = defaultdict(list)
         for step in plan.steps:
@@ -36,9 +37,9 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
         sources = {name: _source(job, own) for name, own in sorted(steps.items())}
     totals = {key: sum(source[key] for source in sources.values()) for key in next(iter(sources.values()))}
     workers = config.ray.workers or os.cpu_count() or 1
-    published = [unit.key for unit in previous.units] if previous else []
+    published = [unit.key for unit in previous.tokenized] if previous else []
     number = previous.number if previous else 0
-    is_same = previous and previous.loader == job.loader and published == [step.key for step in plan.steps]
+    is_same = previous and has_settings(previous, job) and published == [step.key for step in plan.steps]
     scale = math.ceil(len(plan.tasks) / _MOST_UNITS)
     return {
         "output": str(job.store.root),
@@ -50,6 +51,7 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
         "sources": sources,
         "reasons": _reasons(plan, set(published)),
         "deleted_files": plan.deleted,
+        "quotas": {split: {quota.measure: quota.amount} for split, quota in job.recipe.quotas.items()},
         "on_deleted_input": config.on_deleted_input,
         "ignored_files": plan.ignored_files,
         "suggested_unit_bytes": scale * int(config.unit_bytes) if scale > 1 else None,

@@ -6,7 +6,7 @@ from raypipe.errors import RaypipeError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.locks import locked
-from raypipe.manifest.records import FORMAT, Counts, StoredTokenizer, Unit, Version
+from raypipe.manifest.records import Counts, StoredTokenizer, Unit, Version
 from raypipe.manifest.store import named
 from raypipe.pipeline.plan import Plan
 from raypipe.pipeline.unit import Job, check_books
@@ -21,19 +21,24 @@ class LostFileError(RaypipeError):
 
 
 def publish(
-    job: Job, plan: Plan, units: Sequence[Unit], say: Callable[[str], None]
+    job: Job,
+    plan: Plan,
+    units: Sequence[Unit],
+    pool: Sequence[Unit],
+    has_built: bool,
+    say: Callable[[str], None],
 ) -> tuple[Version, Inventory]:
     """The version that holds these units, which may be the previous one, and what its folder holds."""
     _check_counts(units)
-    store, version = job.store, _version(job, plan, units)
-    if version is plan.previous and not plan.tasks and not plan.inventory.fault([version.tokenizer.file]):
+    store, version = job.store, _version(job, plan, units, pool)
+    if version is plan.previous and not has_built and not plan.inventory.fault([version.tokenizer.file]):
         return version, plan.inventory
     with locked(store.root, "publish", say) as lock:
         inventory = Inventory.of(store.root)
         # Creating the record is not test enough: gc may have freed the number again.
         if max(inventory.versions, default=0) != (plan.previous.number if plan.previous else 0):
             raise OvertakenError
-        if fault := inventory.fault(file for unit in units for file in unit.files):
+        if fault := inventory.fault(file for unit in (*units, *pool) for file in unit.files):
             raise LostFileError(
                 f"A worker wrote {store.root / fault[0]}, but the driver does not find it whole. "
                 "The output must be on storage that all nodes share."
@@ -48,15 +53,15 @@ def publish(
     return version, inventory
 
 
-def _version(job: Job, plan: Plan, units: Sequence[Unit]) -> Version:
+def _version(job: Job, plan: Plan, units: Sequence[Unit], pool: Sequence[Unit]) -> Version:
     previous, tokenizer = plan.previous, job.tokenizer
-    if previous and _content(previous.units) == _content(units) and previous.loader == job.loader:
+    if previous and has_settings(previous, job) and _content(previous.units) == _content(units):
         return previous
     known = {unit.key for unit in previous.units} if previous else set()
     extension = ".json" if tokenizer.rules.kind == "json" else ".model"
     file = named(f"{layout.STATE}/tokenizers/", extension, tokenizer.data)
     return Version(
-        format=FORMAT,
+        format=job.recipe.format,
         number=previous.number + 1 if previous else 1,
         recipe=job.recipe,
         tokenizer=StoredTokenizer(tokenizer.name, file, tokenizer.special_ids),
@@ -64,6 +69,14 @@ def _version(job: Job, plan: Plan, units: Sequence[Unit]) -> Version:
         new_units=sum(unit.key not in known for unit in units),
         ignored_files=plan.ignored_files,
         loader=job.loader,
+        pool=tuple(pool),
+    )
+
+
+def has_settings(version: Version, job: Job) -> bool:
+    """Those that can change with no input read again."""
+    return version.loader == job.loader and all(
+        getattr(version.recipe, key) == getattr(job.recipe, key) for key in ("quotas", "formats")
     )
 
 
@@ -79,8 +92,18 @@ def _check_counts(units: Sequence[Unit]) -> None:
         first_bad = next(
             (f" The first bad one: {bad.cause}" for unit in units for bad in unit.bad_records), ""
         )
+        reasons = {
+            "short": "under min_tokens",
+            "tail": "too few or too short to fill a row",
+            "unsampled": "not drawn",
+        }
+        more = "".join(
+            f" {count:,} were {reasons[why]}."
+            for why, count in counts.dropped_documents.items()
+            if why in reasons
+        )
         raise RaypipeError(
             f"No document is left to write. Of {counts.records:,} records, {counts.bad_records:,} were bad, "
             f"{counts.null_documents + counts.empty_documents:,} empty and {counts.overflow_documents:,} "
-            f"longer than a row.{first_bad}"
+            f"longer than a row.{more}{first_bad}"
         )

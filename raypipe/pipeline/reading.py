@@ -1,9 +1,10 @@
 """Read all the parts of a unit as chunks of text, and say exactly where anything wrong was."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from raypipe.config import ReadConfig
 from raypipe.errors import InputChangedError, RaypipeError, describe
 from raypipe.manifest.records import BadRecord, Counts
+from raypipe.pipeline.fields import Fields
 from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, UnreadableError
 from raypipe.pipeline.readers.lines import lines_before
 from raypipe.pipeline.readers.registry import COLUMNAR, READERS
@@ -28,11 +30,24 @@ class Chunk:
 
     texts: pa.LargeStringArray
     origins: Ints  # for each text: the index of its part, and its line or row there
+    fields: Mapping[str, pa.Array]
+
+    def _each(self, change: Callable[[Any], Any]) -> "Chunk":
+        fields = {name: change(values) for name, values in self.fields.items()}
+        return Chunk(change(self.texts), change(self.origins), fields)
+
+    def take(self, indices: Ints) -> "Chunk":
+        return self._each(lambda values: values[indices] if values is self.origins else values.take(indices))
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        return self._each(lambda values: values[start:stop])
 
 
 class UnitReader:
-    def __init__(self, task: Task, config: ReadConfig, skip_bad: bool, counts: Counts) -> None:
-        self._task, self._skip_bad, self._counts = task, skip_bad, counts
+    def __init__(
+        self, task: Task, config: ReadConfig, fields: Fields, skip_bad: bool, counts: Counts
+    ) -> None:
+        self._task, self._fields, self._skip_bad, self._counts = task, fields, skip_bad, counts
         self.bad_records: list[BadRecord] = []
         self.requests = [
             Request(
@@ -47,6 +62,7 @@ class UnitReader:
                     config,
                 ),
                 reject=partial(self._reject, index),
+                fields=fields.wanted,
             )
             for index, (part, file) in enumerate(zip(task.parts, task.files, strict=True))
         ]
@@ -83,21 +99,23 @@ class UnitReader:
         origins = np.stack([np.full(len(texts), part), np.asarray(batch.numbers, np.int64)], axis=1)
         self._counts.records += len(texts)
         self._counts.null_documents += texts.null_count
+        chunk = Chunk(texts, origins, batch.fields)
         if texts.null_count:
-            texts, origins = texts.drop_null(), origins[texts.is_valid().to_numpy(zero_copy_only=False)]
-        if len(texts):
-            ends = np.cumsum(pc.binary_length(texts).to_numpy())
+            chunk = chunk.take(np.flatnonzero(texts.is_valid().to_numpy(zero_copy_only=False)))
+        if len(chunk.texts):
+            ends = np.cumsum(pc.binary_length(chunk.texts).to_numpy())
             self._counts.text_bytes += int(ends[-1])
             cuts = np.flatnonzero(np.diff(ends // (2 * BATCH_BYTES))) + 1
-            for start, stop in pairwise([0, *cuts, len(texts)]):
-                yield Chunk(texts[start:stop], origins[start:stop])
+            for start, stop in pairwise([0, *cuts, len(chunk.texts)]):
+                yield chunk.slice(start, stop)
 
     def _batches(self, part: int) -> Iterator[Batch]:
         request, name = self.requests[part], self._task.parts[part].file
         if not request.size and request.format in COLUMNAR:
             return
         try:
-            yield from READERS[request.format](request)
+            for batch in READERS[request.format](request):
+                yield batch if isinstance(batch, Batch) else self._fields.batch(batch, request)
         except Exception as error:
             self._check_unchanged(part)  # the likelier cause of any error, if it has changed
             if isinstance(error, RaypipeError | MemoryError):
@@ -132,4 +150,8 @@ class UnitReader:
 def _joined(chunks: list[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
-    return Chunk(pa.concat_arrays([c.texts for c in chunks]), np.concatenate([c.origins for c in chunks]))
+    return Chunk(
+        pa.concat_arrays([chunk.texts for chunk in chunks]),
+        np.concatenate([chunk.origins for chunk in chunks]),
+        {name: pa.concat_arrays([chunk.fields[name] for chunk in chunks]) for name in chunks[0].fields},
+    )

@@ -53,6 +53,8 @@ class Task:
 def make_task(recipe: Recipe, source: str, pieces: Sequence[tuple[Part, InputFile]]) -> Task:
     parts, files = zip(*pieces, strict=True)
     own_recipe = msgspec.structs.replace(recipe, sources={source: recipe.sources[source]})
+    if recipe.quotas:  # a pool serves any quotas and formats
+        own_recipe = msgspec.structs.replace(own_recipe, quotas={}, formats={})
     return Task(fingerprint([own_recipe, parts]), source, parts, files)
 
 

@@ -1,25 +1,37 @@
 """One unit from input to commit: read, tokenize, pack, write. It knows nothing of Ray."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from raypipe.config import PackingConfig, ReadConfig
 from raypipe.errors import RaypipeError
 from raypipe.manifest.records import Counts, Recipe, Unit
 from raypipe.manifest.store import Store
-from raypipe.packing import truncate
+from raypipe.pipeline.drawing import run_draw
+from raypipe.pipeline.fields import Fields
+from raypipe.pipeline.inputs import InputFile
+from raypipe.pipeline.limits import limit
+from raypipe.pipeline.quotas import Draw
 from raypipe.pipeline.reading import Chunk, UnitReader
+from raypipe.pipeline.repacking import read_documents
 from raypipe.pipeline.tasks import Task
+from raypipe.pipeline.tokenizing import tokenize
 from raypipe.pipeline.writing import ShardWriter, assign_splits
-from raypipe.rows import Ragged
+from raypipe.rows import Ints, Ragged, Rows
 from raypipe.timing import Stopwatch
-from raypipe.tokenize.encoder import Encoder, add_special_tokens, cached_encoder
+from raypipe.tokenize.encoder import Encoder, cached_encoder
 from raypipe.tokenize.guard import MismatchError
 from raypipe.tokenize.spec import TokenizerSpec
+
+OnFile = Callable[[str], None] | None
+
+_PORTION_TOKENS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -34,18 +46,15 @@ class Job:
     loader: dict[str, Any]  # defaults to publish with the rows
 
 
-def run_unit(
-    job: Job, task: Task, watch: Stopwatch | None = None, on_file: Callable[[str], None] | None = None
-) -> Unit:
+def run_unit(job: Job, task: Task, watch: Stopwatch | None = None, on_file: OnFile = None) -> Unit:
     """Safe to run again at any point: it writes the same bytes under the same names."""
     watch = watch or Stopwatch()
-    try:
-        with watch("load_tokenizer"):
-            encoder = cached_encoder(job.tokenizer, job.fast)
-        unit = Attempt(job, task, encoder, watch).run(encoder.note, on_file)
-    except MismatchError:
-        note = f"gigatoken differed on a sample of {task.parts[0].file}, so the reference redid that unit"
-        unit = Attempt(job, task, cached_encoder(job.tokenizer, False), watch).run(note, on_file)
+    if isinstance(task, Draw):
+        unit = run_draw(job.store, job.recipe, task, watch)
+    elif task.files[0].stored:
+        unit = Repacking(job, task, watch).run(None, on_file)
+    else:
+        unit = _tokenized(job, task, watch, on_file)
     check_books(unit)
     with watch("write"):
         job.store.commit(unit)
@@ -60,62 +69,109 @@ def check_books(unit: Unit) -> None:
         )
 
 
-class Attempt:
-    def __init__(self, job: Job, task: Task, encoder: Encoder, watch: Stopwatch) -> None:
-        self._job, self._task, self._encoder, self._watch = job, task, encoder, watch
-        self._packing = PackingConfig.checked(job.recipe.packing)
-        self.counts = Counts()
-        reading = ReadConfig.checked(job.recipe.sources[task.source])
-        self.reader = UnitReader(task, reading, job.skip_bad_records, self.counts)
+def _tokenized(job: Job, task: Task, watch: Stopwatch, on_file: OnFile) -> Unit:
+    try:
+        with watch("load_tokenizer"):
+            encoder = cached_encoder(job.tokenizer, job.fast)
+        return Attempt(job, task, encoder, watch).run(encoder.note, on_file)
+    except MismatchError:
+        note = f"gigatoken differed on a sample of {task.parts[0].file}, so the reference redid that unit"
+        return Attempt(job, task, cached_encoder(job.tokenizer, False), watch).run(note, on_file)
 
-    def run(self, note: str | None, on_file: Callable[[str], None] | None) -> Unit:
-        task, recipe = self._task, self._job.recipe
-        writer = ShardWriter(self._job.store, recipe, task, self._watch)
-        for chunk in self._watch.each("read", self.reader.chunks(on_file)):
-            with self._watch("tokenize"):
-                documents, kept = self.documents(chunk)
-                split_of = assign_splits(chunk.texts, recipe.splits)[kept]
-            writer.add(documents, split_of)
+
+class _Work(ABC):
+    """From documents on, it is the same whether they were tokenized now or before."""
+
+    def __init__(self, job: Job, task: Task, watch: Stopwatch) -> None:
+        self._job, self._task, self._watch = job, task, watch
+        self.counts = Counts()
+
+    @abstractmethod
+    def documents(self, on_file: OnFile) -> Iterator[dict[str, Rows]]:
+        """A few at a time, by split."""
+
+    @abstractmethod
+    def _reading(self) -> dict[str, Any]:
+        """What the unit's record says of how they were read."""
+
+    def run(self, note: str | None, on_file: OnFile) -> Unit:
+        task = self._task
+        writer = ShardWriter(self._job.store, self._job.recipe, task, self.counts, self._watch)
+        for documents in self.documents(on_file):
+            writer.add(documents)
+        shards = writer.finish()
         return Unit(
-            key=task.key,
-            source=task.source,
-            parts=task.parts,
-            extents=self.reader.extents,
-            counts=self.counts,
-            shards=writer.finish(),
-            engine=self._encoder.engine,
-            note=note,
-            bad_records=tuple(self.reader.bad_records),
+            task.key, task.source, task.parts, counts=self.counts, shards=shards, note=note, **self._reading()
         )
 
-    def documents(self, chunk: Chunk) -> tuple[Ragged, NDArray[np.intp]]:
-        """The documents to write, and their places in the chunk."""
-        ids, on_reference = self._encoder.encode(chunk.texts)
-        kept = np.flatnonzero(ids.lengths)
-        documents, added = add_special_tokens(ids.without_empty(), self._job.recipe.tokenizer)
-        self.counts.reference_documents += on_reference
-        self.counts.empty_documents += len(ids) - len(kept)
-        self.counts.text_tokens += len(ids.values)
-        self.counts.special_tokens += added
-        return self._limit_length(documents, kept, chunk)
+    def _by_split(self, documents: Rows, split_of: Ints, place: Callable[[int], str]) -> dict[str, Rows]:
+        recipe = self._job.recipe
 
-    def _limit_length(
-        self, documents: Ragged, kept: NDArray[np.intp], chunk: Chunk
-    ) -> tuple[Ragged, NDArray[np.intp]]:
-        seq_len, overflow, lengths = self._packing.seq_len, self._packing.overflow, documents.lengths
-        if seq_len is None or overflow == "split" or not (long := lengths > seq_len).any():
-            return documents, kept
-        if overflow == "error":
-            first = int(long.argmax())
-            raise RaypipeError(
-                f"{self.reader.place(*chunk.origins[kept[first]].tolist())}: the document has "
-                f"{lengths[first]:,} tokens, and a row holds {seq_len:,}. "
-                "Raise packing.seq_len, or set packing.overflow to split, truncate or drop."
+        def own(index: int, packing: PackingConfig) -> Rows:
+            chosen = split_of == index
+            return limit(
+                documents.where(chosen),
+                packing,
+                recipe.tokenizer,
+                self.counts,
+                lambda at: place(int(np.flatnonzero(chosen)[at])),
             )
-        if overflow == "truncate":
-            self.counts.truncated_documents += int(long.sum())
-            self.counts.truncated_tokens += int((lengths[long] - seq_len).sum())
-            return truncate(documents, seq_len, len(self._job.recipe.tokenizer.suffix)), kept
-        self.counts.overflow_documents += int(long.sum())
-        self.counts.overflow_tokens += int(lengths[long].sum())
-        return documents.take(np.flatnonzero(~long)), kept[~long]
+
+        return {split: own(index, packing) for index, (split, packing) in enumerate(recipe.packings.items())}
+
+
+class Attempt(_Work):
+    def __init__(self, job: Job, task: Task, encoder: Encoder, watch: Stopwatch) -> None:
+        super().__init__(job, task, watch)
+        self._encoder = encoder
+        reading = ReadConfig.checked(job.recipe.sources[task.source])
+        fields = Fields(reading, job.recipe.columns.kept, job.tokenizer)
+        self.reader = UnitReader(task, reading, fields, job.skip_bad_records, self.counts)
+
+    def documents(self, on_file: OnFile) -> Iterator[dict[str, Rows]]:
+        return map(self.tokenized, self._watch.each("read", self.reader.chunks(on_file)))
+
+    def tokenized(self, chunk: Chunk) -> dict[str, Rows]:
+        with self._watch("tokenize"):
+            documents, places = tokenize(chunk, self._encoder, self._job.recipe, self.counts)
+            split_of = assign_splits(Ragged.from_bytes_array(chunk.texts), self._job.recipe.splits)[places]
+            return self._by_split(
+                documents, split_of, lambda at: self.reader.place(*chunk.origins[places[at]].tolist())
+            )
+
+    def _reading(self) -> dict[str, Any]:
+        bad_records = tuple(self.reader.bad_records)
+        return {"extents": self.reader.extents, "engine": self._encoder.engine, "bad_records": bad_records}
+
+
+class Repacking(_Work):
+    def documents(self, on_file: OnFile) -> Iterator[dict[str, Rows]]:
+        for file in self._task.files:
+            if on_file:
+                on_file(file.name)
+            yield from self._documents_in(file)
+
+    def _documents_in(self, file: InputFile) -> Iterator[dict[str, Rows]]:
+        assert file.stored
+        recipe = self._job.recipe
+        with self._watch("read"):
+            documents = read_documents(file.stored, recipe)
+        self.counts.records += len(documents)
+        self.counts.text_tokens += len(documents.input_ids.values)
+        if file.stored.split:
+            split_of = np.full(len(documents), list(recipe.splits).index(file.stored.split))
+        else:
+            split_of = assign_splits(documents.input_ids, recipe.splits)
+        # In portions, since the new shards may hold fewer tokens than this one.
+        cuts = np.flatnonzero(np.diff(documents.input_ids.offsets[:-1] // _PORTION_TOKENS)) + 1
+        for start, stop in pairwise([0, *cuts.tolist(), len(documents)]):
+            place = partial(_row_of, file.name, start)
+            yield self._by_split(documents.slice(start, stop), split_of[start:stop], place)
+
+    def _reading(self) -> dict[str, Any]:
+        extents = tuple(file.stored.shard.rows for file in self._task.files if file.stored)
+        return {"extents": extents, "engine": "none"}
+
+
+def _row_of(name: str, start: int, number: int) -> str:
+    return f"{name}, row {start + number + 1}"

@@ -1,4 +1,4 @@
-"""The files by which other tools find the newest version: MDS indexes and the dataset card."""
+"""The files by which other tools find the newest version: MDS indexes, Megatron's lists and the card."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,12 @@ from raypipe.manifest.store import Store
 from raypipe.pipeline import card
 
 _STAND_IN = b"configs: [{config_name: default, data_files: raypipe-has-published-no-version-yet}]\n"
-_BASENAME = re.compile(rb'"basename": "([ -!#-~]*)"')
+_PREFIXES = "prefixes.txt"
+# How each kind of index names its shards, and what ours are called.
+_LISTS = {
+    "index.json": (re.compile(rb'"basename": "([ -!#-~]*)"'), "", layout.SHARD),
+    _PREFIXES: (re.compile(rb"[ -~]+"), ".bin", layout.MEGATRON_TOKENS),
+}
 
 
 def write_stand_in(store: Store, recipe: Recipe) -> None:
@@ -67,9 +72,10 @@ def _obsolete(store: Store, wanted: Collection[str], present: Iterable[str]) -> 
         yield layout.CARD_STAND_IN
     for path in present:
         folder, _, name = path.rpartition("/")
-        if name == "index.json" and path not in wanted and not store.leads_elsewhere(path):
-            names = _BASENAME.findall((store.root / path).read_if_present() or b"")
-            if names and all(layout.SHARD.fullmatch(f"{folder}/{name.decode()}") for name in names):
+        if name in _LISTS and path not in wanted and not store.leads_elsewhere(path):
+            entry, extension, pattern = _LISTS[name]
+            names = entry.findall((store.root / path).read_if_present() or b"")
+            if names and all(pattern.fullmatch(f"{folder}/{name.decode()}{extension}") for name in names):
                 yield path
 
 
@@ -83,4 +89,9 @@ def _indexes(version: Version) -> Iterator[tuple[str, bytes]]:
                         (file.path.removeprefix(folder), shard.rows, file.bytes, file.details)
                     )
     for folder, entries in folders.items():
-        yield f"{folder}index.json", mds.index(entries, version.recipe.tokenizer.dtype, version.recipe.mds)
+        yield f"{folder}index.json", mds.index(entries, version.recipe.columns, version.recipe.mds)
+    for split, shards in version.splits.items():
+        folder = f"megatron/{split}/"
+        if paths := [shard.megatron.path for _, shard in shards if shard.megatron]:
+            prefixes = (path.removeprefix(folder).removesuffix(".bin") for path in paths)
+            yield folder + _PREFIXES, "".join(f"{prefix}\n" for prefix in prefixes).encode()

@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from raypipe.config import PackingConfig, ParquetConfig
-from raypipe.formats import lengths, mds, parquet
-from raypipe.manifest.layout import STATE
-from raypipe.manifest.records import MdsFile, Recipe, Shard
+from raypipe.manifest.records import Counts, Recipe, Shard
 from raypipe.manifest.store import Store
-from raypipe.packing import pack
+from raypipe.packing import cut
+from raypipe.pipeline.shard_files import ShardFiles, in_portions
 from raypipe.pipeline.tasks import Task
 from raypipe.rows import Ragged, Rows
 from raypipe.timing import Stopwatch
@@ -22,58 +19,52 @@ SHARD_TOKENS = 32_000_000
 SHARD_DOCUMENTS = 1_000_000  # with very short documents, the memory goes to rows, not tokens
 
 
-def assign_splits(texts: pa.LargeStringArray, shares: Mapping[str, float]) -> NDArray[np.intp]:
-    """The index of each text's split. It depends on the text alone, so copies never straddle splits."""
+def shard_tokens(recipe: Recipe) -> int:
+    """Labels and ids of 64 bits take more room."""
+    return SHARD_TOKENS // 4 if recipe.columns.labels or recipe.columns.dtype == "int64" else SHARD_TOKENS
+
+
+def assign_splits(contents: Ragged, shares: Mapping[str, float]) -> NDArray[np.intp]:
+    """The index of each one's split. It depends on the content alone, so copies never straddle splits."""
     if len(shares) == 1:
-        return np.zeros(len(texts), np.intp)
-    utf8 = Ragged.from_bytes_array(texts)
-    hashes = np.fromiter((xxhash.xxh3_64_intdigest(text.data) for text in utf8), np.uint64, len(utf8))
+        return np.zeros(len(contents), np.intp)
+    hashes = np.fromiter((xxhash.xxh3_64_intdigest(each.data) for each in contents), np.uint64, len(contents))
     return np.searchsorted(np.cumsum(list(shares.values()))[:-1], hashes / 2.0**64, side="right")
 
 
 class ShardWriter:
-    def __init__(self, store: Store, recipe: Recipe, task: Task, watch: Stopwatch) -> None:
-        self._store, self._recipe, self._watch = store, recipe, watch
-        self._source, self._tag = task.source, task.tag
-        self._packing = PackingConfig.checked(recipe.packing)
-        self._held: dict[str, list[Ragged]] = {split: [] for split in recipe.splits}
-        self._shards: list[Shard] = []
+    def __init__(self, store: Store, recipe: Recipe, task: Task, counts: Counts, watch: Stopwatch) -> None:
+        self._recipe, self._counts, self._watch = recipe, counts, watch
+        self._files = ShardFiles(store, recipe, task.source, task.tag)
+        self._held: dict[str, list[Rows]] = {split: [] for split in recipe.splits}
 
-    def add(self, documents: Ragged, split_of: NDArray[np.intp]) -> None:
-        for index, held in enumerate(self._held.values()):
-            if len(chosen := np.flatnonzero(split_of == index)):
-                held.append(documents if len(chosen) == len(documents) else documents.take(chosen))
-        tokens = {split: sum(len(part.values) for part in held) for split, held in self._held.items()}
+    def add(self, documents: Mapping[str, Rows]) -> None:
+        for split, own in documents.items():
+            self._held[split] += [own] if len(own) else []
+        tokens = {split: sum(len(p.input_ids.values) for p in held) for split, held in self._held.items()}
         count = sum(len(part) for held in self._held.values() for part in held)
-        if sum(tokens.values()) >= SHARD_TOKENS or count >= SHARD_DOCUMENTS:
+        if sum(tokens.values()) >= shard_tokens(self._recipe) or count >= SHARD_DOCUMENTS:
             self._write(max(tokens, key=tokens.__getitem__))
 
     def finish(self) -> tuple[Shard, ...]:
         for split, held in self._held.items():
             if held:
                 self._write(split)
-        return tuple(self._shards)
+        return tuple(self._files.shards)
 
     def _write(self, split: str) -> None:
+        recipe, counts = self._recipe, self._counts
         with self._watch("pack"):
-            documents = Ragged.concat(self._held[split])
-            self._held[split].clear()
-            packed = pack(documents, self._packing, self._recipe.seed)
-            del documents
-        with self._watch("write"):
-            self._shards.append(self._store_rows(split, packed.rows, packed.documents))
-
-    def _store_rows(self, split: str, rows: Rows, documents: int) -> Shard:
-        store, recipe = self._store, self._recipe
-        stem = f"{split}/{self._source}/{self._tag}-{len(self._shards):03}-"
-        parquet_file = mds_file = None
-        if "parquet" in recipe.formats:
-            settings = ParquetConfig.checked(recipe.formats["parquet"])
-            parquet_file = store.put(f"parquet/{stem}", ".parquet", parquet.encode(rows, settings))
-        if "mds" in recipe.formats:
-            data, details = mds.encode(rows, recipe.mds)
-            file = store.put(f"mds/{stem}", mds.extension(recipe.mds), data)
-            mds_file = MdsFile(file.path, file.bytes, file.digest, details)
-        lengths_file = store.put(f"{STATE}/lengths/", ".u32", lengths.encode(rows))
-        tokens = int(rows.seq_lengths.values.sum(dtype=np.int64))
-        return Shard(split, len(rows), tokens, documents, lengths_file, parquet_file, mds_file)
+            documents = Rows.concat(self._held[split])
+            self._held[split] = []
+            rows, leftovers = cut(documents.input_ids.offsets, recipe.packings[split], recipe.seed)
+        counts.repeated_tokens += leftovers.repeated_tokens
+        counts.tail_tokens += leftovers.tail_tokens
+        counts.tail_documents += leftovers.tail_documents
+        if recipe.quotas and len(rows):
+            with self._watch("write"):
+                self._files.write_pool(split, documents, rows)
+            return
+        for portion in self._watch.each("pack", in_portions(rows, documents, shard_tokens(recipe))):
+            with self._watch("write"):
+                self._files.write(split, *portion)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 from importlib import metadata
 from typing import Any
 
@@ -43,8 +44,9 @@ def make_request(config: Config, rebuild: bool, install: bool) -> Request:
         withheld += _withhold(section.get("storage_options"), f"{prefix}storage_options")
     # The job starts in a temporary folder, where a relative output would be lost.
     settings["output"] = _absolute(config.output)
-    if os.path.exists(os.path.expanduser(config.tokenizer.name)):
-        settings["tokenizer"]["name"] = _absolute(config.tokenizer.name)
+    for key, value in (settings.get("tokenizer") or {}).items():
+        if key in ("name", "chat_template") and value and os.path.exists(os.path.expanduser(value)):
+            settings["tokenizer"][key] = _absolute(value)
     for name, source in settings["sources"].items():
         if source.get("path"):
             source["path"] = list(map(_absolute, source["path"]))
@@ -75,6 +77,8 @@ def _given(value: Any) -> Any:
         return {key: _given(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_given, value))
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value

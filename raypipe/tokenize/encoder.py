@@ -1,19 +1,20 @@
 """Documents to ids, and the one layer that adds special tokens."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from raypipe.rows import Ragged, offsets_of
+from raypipe.rows import Ints, Ragged, offsets_of
 from raypipe.tokenize.fast import UnsupportedError
 from raypipe.tokenize.guard import GuardedEngine
-from raypipe.tokenize.reference import encode, load_reference
+from raypipe.tokenize.reference import JsonReference, encode, load_reference
 from raypipe.tokenize.spec import TokenizerSpec, TokenRules
 
 
 class Encoder:
     def __init__(self, spec: TokenizerSpec, fast: bool) -> None:
+        self._spec = spec
         self._reference = load_reference(spec.rules.kind, spec.data, spec.rules.special_text)
         self._guarded: GuardedEngine | None = None
         self.note: str | None = None  # why the fast engine was wanted and is not used
@@ -29,7 +30,17 @@ class Encoder:
 
     def encode(self, texts: pa.LargeStringArray) -> tuple[Ragged, int]:
         """Ids without special tokens, and how many of the texts the guard sent to the reference."""
+        if not len(texts):
+            return Ragged.from_lists([], np.uint32), 0
         return self._guarded.encode(texts) if self._guarded else (encode(self._reference, texts), 0)
+
+    def encode_chat(self, text: str) -> tuple[list[int], Ints]:
+        """For a text that spells its own special tokens: the ids, and where in it each starts and stops."""
+        return self._chat_reference.encode_with_spans(text)
+
+    @cached_property
+    def _chat_reference(self) -> JsonReference:
+        return JsonReference(self._spec.data, plain=False)
 
 
 @lru_cache(2)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from raypipe.rows import Ragged
+from raypipe.rows import Ints, Ragged
 from raypipe.tokenize.spec import Kind
 
 # The libraries spend over 100 bytes a token on their results, so they get little text at a time.
@@ -75,6 +75,11 @@ class JsonReference:
 
     def encode_some(self, texts: list[str]) -> Sequence[Sequence[int]]:
         return [result.ids for result in self._encoder.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def encode_with_spans(self, text: str) -> tuple[list[int], Ints]:
+        """The ids, and the characters at which each starts and stops."""
+        result = self._encoder.encode(text, add_special_tokens=False)
+        return result.ids, np.array(result.offsets, np.int64).reshape(-1, 2)
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)

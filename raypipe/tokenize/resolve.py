@@ -9,9 +9,12 @@ from raypipe.config import TokenizerConfig
 from raypipe.errors import ConfigError, describe
 from raypipe.hashing import digest
 from raypipe.tokenize.reference import Reference, load_reference
-from raypipe.tokenize.spec import Kind, TokenizerSpec, TokenRules
+from raypipe.tokenize.spec import ChatSpec, Kind, TokenizerSpec, TokenRules
 
 ReadSibling = Callable[[str], bytes | None]
+Settings = Callable[[str], dict[str, Any]]
+
+_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 
 
 def resolve(config: TokenizerConfig, name: str, data: bytes, read_sibling: ReadSibling) -> TokenizerSpec:
@@ -55,7 +58,42 @@ def resolve(config: TokenizerConfig, name: str, data: bytes, read_sibling: ReadS
     return TokenizerSpec(rules, name, special_ids, data)
 
 
-def _special_ids(reference: Reference, name: str, read_sibling: ReadSibling, largest: int) -> dict[str, int]:
+def resolve_chat(
+    config: TokenizerConfig, tokenizer: TokenizerSpec, template: bytes | None, read_sibling: ReadSibling
+) -> ChatSpec | None:
+    """`template` is the content of the file that the config names, if it names one."""
+    settings = _settings(tokenizer.name, read_sibling)
+    template = read_sibling("chat_template.jinja") if template is None else template
+    try:
+        found = (
+            settings("tokenizer_config.json").get("chat_template")
+            if template is None
+            else template.decode("utf-8-sig")
+        )
+        templates: dict[str, Any] = (
+            {each["name"]: each["template"] for each in found}
+            if isinstance(found, list)
+            else {"default": found}
+        )
+    except (UnicodeDecodeError, KeyError, TypeError) as error:
+        raise ConfigError(
+            f"The chat template of {tokenizer.name} cannot be read: {describe(error)}"
+        ) from None
+    if not isinstance(templates.get("default"), str):
+        return None
+    reference = load_reference(tokenizer.rules.kind, tokenizer.data)
+    tokens = {id_: token for token, id_ in reference.vocabulary().items()}
+    variables = {role: tokens[id_] for role, id_ in tokenizer.special_ids.items() if id_ in tokens}
+    variables |= {role: token for role in _ROLES if (token := _token(settings, role)) is not None}
+    return ChatSpec(
+        {key: templates[key] for key in ("default", "tool_use") if key in templates},
+        {f"{role}_token": token for role, token in variables.items()},
+        tuple(sorted((tokens[id_] for id_ in reference.markers()), key=lambda token: (-len(token), token))),
+        config.chat_date.isoformat() if config.chat_date else None,
+    )
+
+
+def _settings(name: str, read_sibling: ReadSibling) -> Settings:
     @cache
     def settings(filename: str) -> dict[str, Any]:
         try:
@@ -63,12 +101,24 @@ def _special_ids(reference: Reference, name: str, read_sibling: ReadSibling, lar
         except (ValueError, TypeError) as error:
             raise ConfigError(f"{filename} of {name} is not a JSON object: {describe(error)}") from error
 
+    return settings
+
+
+def _token(settings: Settings, role: str) -> str | None:
+    for filename in ("tokenizer_config.json", "special_tokens_map.json"):
+        token = settings(filename).get(f"{role}_token")
+        token = token.get("content") if isinstance(token, dict) else token
+        if isinstance(token, str):
+            return token
+    return None
+
+
+def _special_ids(reference: Reference, name: str, read_sibling: ReadSibling, largest: int) -> dict[str, int]:
+    settings = _settings(name, read_sibling)
+
     def find(role: str) -> int | None:
-        for filename in ("tokenizer_config.json", "special_tokens_map.json"):
-            token = settings(filename).get(f"{role}_token")
-            token = token.get("content") if isinstance(token, dict) else token
-            if isinstance(token, str):
-                return reference.token_id(token)
+        if (token := _token(settings, role)) is not None:
+            return reference.token_id(token)
         # GPT-2 and its kin name their tokens only in the model's config. A list there is ambiguous.
         id_ = settings("config.json").get(f"{role}_token_id")
         return id_ if isinstance(id_, int) and 0 <= id_ <= largest else None

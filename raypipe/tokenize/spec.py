@@ -20,8 +20,19 @@ class TokenRules(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
+class ChatSpec:
+    """Everything that decides how a conversation is written."""
+
+    templates: dict[str, str]  # "default", and perhaps "tool_use"
+    variables: dict[str, str]  # such as bos_token
+    markers: tuple[str, ...]  # the special tokens, longest first
+    date: str | None
+
+
+@dataclass(frozen=True)
 class TokenizerSpec:
     rules: TokenRules
     name: str = field(compare=False)
     special_ids: dict[str, int] = field(compare=False)  # bos, eos, pad and mask, where it has them
     data: bytes = field(repr=False, compare=False)
+    chat: ChatSpec | None = field(default=None, repr=False, compare=False)

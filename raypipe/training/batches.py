@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from raypipe.config import LoaderConfig
 from raypipe.formats.mds_columns import TextShard
-from raypipe.rows import offsets_of
+from raypipe.rows import IGNORED, offsets_of
 from raypipe.training import collate, vocabulary
 from raypipe.training.catalog import Catalog
 from raypipe.training.collate import Segments
-from raypipe.training.fetching import naming
+from raypipe.training.fetching import DecodedShard, naming
 from raypipe.training.masking import Masker
 from raypipe.training.order import POSITION, ROW
 from raypipe.training.shelf import Slot
@@ -37,7 +37,7 @@ class Tally:
 class Batcher:
     def __init__(self, catalog: Catalog, config: LoaderConfig, shape: Shape, world_size: int) -> None:
         self._catalog, self._config, self._shape = catalog, config, shape
-        may_fill = config.pad_last or (world_size > 1 and (config.sequence_packing or not config.drop_last))
+        may_fill = config.pad_last or (world_size > 1 and (config.has_buffers or not config.drop_last))
         self._marks_fillers = "is_filler" in config.keys if config.keys else may_fill
         self._vocabulary, special_ids = vocabulary.resolve(catalog.streams, config)
         self._pad_id = special_ids.get("pad", special_ids.get("eos", 0))
@@ -51,6 +51,9 @@ class Batcher:
         self._width = config.max_seq_len or (max(packed) if all(packed) else None)
         if config.sequence_packing:
             self._width = config.microbatch_size * (config.max_seq_len or 0)
+        elif config.groups:  # to the longest in each batch, or grouping would save nothing
+            self._width = None
+        self._has_labels = any(stream.has_labels for stream in catalog.streams)
 
     def arrays(self, step: Step, shards: list[Slot], epoch: int) -> tuple[dict[str, Any], Tally]:
         started, config = time.perf_counter(), self._config
@@ -59,6 +62,12 @@ class Batcher:
         lengths = list(map(len, stored))
         width = None if config.padding_free else self._width or max([1, *lengths])
         segments = collate.lay_out(stored, pieces, step.counts, width, self._pad_id)
+        if self._has_labels:
+            labels = [
+                slot.shard.labels(row)[: len(ids)] if isinstance(slot.shard, DecodedShard) else ids
+                for slot, row, ids in zip(shards, step.picks[:, ROW].tolist(), stored, strict=True)
+            ]
+            segments.stored_labels = collate.lay_out(labels, pieces, step.counts, width, IGNORED).ids
         if self._masker:
             segments.targets = self._masker.mask(segments, epoch, step.picks[:, POSITION], lengths)
         arrays = self._shape(segments, config)

@@ -6,7 +6,7 @@ There is nothing to clean up after a kill: files appear whole, and the system re
 import contextlib
 import mmap
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from filelock import FileLock
@@ -25,6 +25,24 @@ def mapped(path: str | Path) -> Buffer:
         if os.fstat(file.fileno()).st_size < _LEAST_MAPPED:
             return file.read()
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def remembered(name: str, size: int, find: Callable[[], bytes]) -> bytes:
+    """Lengths that take time to find are found once a node, if its home can be written to."""
+    folder = os.path.join(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "raypipe/lengths"
+    )
+    cache = None
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ConfigError, OSError):
+            stack.enter_context((kept := Cache([folder], None)).claim(folder, name))
+            cache = kept
+        if cache and (data := cache.read(folder, name)) is not None and len(data) == size:
+            return bytes(data)
+        found = find()
+        if cache:
+            cache.keep(folder, name, found)
+        return found
 
 
 class Cache:

@@ -1,7 +1,5 @@
 """The shards of all of a loader's streams, by number: their rows, and the lengths of those."""
 
-import contextlib
-import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -15,8 +13,9 @@ from raypipe.formats import lengths as lengths_file
 from raypipe.formats.mds_columns import TokenShard
 from raypipe.hashing import fingerprint
 from raypipe.manifest.store import Store
+from raypipe.prefetch import prefetched
 from raypipe.rows import Ints, offsets_of
-from raypipe.training.cache import Cache
+from raypipe.training.cache import Cache, remembered
 from raypipe.training.fetching import OpenShard, identity, naming, open_shard
 from raypipe.training.streams import Stream
 
@@ -71,10 +70,25 @@ class Catalog:
             result[chosen] = found[rows[chosen]]
         return result
 
+    def longest(self, limit: int | None) -> tuple[int, int]:
+        """The shard and the row of the first among the longest rows, once they are cut at `limit`."""
+        caps = [
+            min(limit or 2**32, (stream.packing and stream.packing.seq_len) or 2**32)
+            for stream in self.streams
+        ]
+        best, place = 0, (0, 0)
+        for number, own in enumerate(prefetched(self._lengths, range(len(self.shards)), _THREADS, _THREADS)):
+            row = int(np.argmax(own >= min(int(own.max()), limit or 2**32)))
+            if (length := min(int(own[row]), limit or 2**32)) > best:
+                best, place = length, (number, row)
+            if best >= max(caps):
+                break
+        return place
+
     def mean_length(self, stream: int, limit: int | None) -> float:
         """Of rows that are cut at `limit`. It is exact if the records tell, or the shards are few."""
         own = self.streams[stream]
-        longest = own.version and own.version.recipe.seq_len
+        longest = own.packing and own.packing.seq_len
         if own.version and (limit is None or (longest and longest <= limit)):
             return sum(shard.record.tokens for shard in own.shards if shard.record) / own.rows
         numbers = range(self.first_shards[stream], self.first_shards[stream + 1])
@@ -93,22 +107,13 @@ class Catalog:
             return self._scanned_lengths(number)
 
     def _scanned_lengths(self, number: int) -> NDArray[np.uint32]:
-        """Other tools store no lengths, so a shard is read for them: once a node, if they can be kept."""
+        """Other tools store no lengths, so a shard is read for them."""
         stream, shard = self.shards[number]
         name = fingerprint([identity(stream, shard), shard.column, stream.config.token_encoding_type])
-        folder = os.path.join(
-            os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "raypipe/lengths"
-        )
-        cache = None
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(ConfigError, OSError):  # a home that cannot be written to
-                stack.enter_context((kept := Cache([folder], None)).claim(folder, name))
-                cache = kept
-            if cache and len(data := cache.read(folder, name) or b"") == 4 * shard.rows:
-                return lengths_file.decode(bytes(data))
+
+        def scan() -> bytes:
             opened = self.open(number)
             assert isinstance(opened, TokenShard)
-            found = opened.lengths
-            if cache:
-                cache.keep(folder, name, found.tobytes())
-            return found
+            return opened.lengths.tobytes()
+
+        return lengths_file.decode(remembered(name, 4 * shard.rows, scan))

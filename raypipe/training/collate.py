@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.config import LoaderConfig
-from raypipe.rows import Ints, offsets_of
-
-IGNORED = -100
+from raypipe.rows import IGNORED, Ints, offsets_of
 
 
 @dataclass
@@ -23,12 +21,13 @@ class Segments:
     bounds: list[int]  # of the rows, in the segments
     padding: list[slice]  # in the ids
     targets: Ints | None = None  # the labels, once the ids are masked
+    stored_labels: Ints | None = None
 
     def labels(self) -> Ints:
         """A document's first token has none, since the document before must not predict it."""
         if self.targets is not None:
             return self.targets
-        labels = self.ids.copy()
+        labels = (self.ids if self.stored_labels is None else self.stored_labels).copy()
         labels[0] = labels[np.array(self.lengths).cumsum()[:-1]] = IGNORED
         return self.fill_padding(labels, IGNORED)
 

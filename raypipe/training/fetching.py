@@ -4,26 +4,31 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from raypipe.dataset import stored
 from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
-from raypipe.formats import mds, parquet
+from raypipe.formats import mds
 from raypipe.formats.mds_columns import TextShard, TokenShard
 from raypipe.formats.mds_index import Buffer, File, inflate
 from raypipe.hashing import fingerprint
+from raypipe.manifest.store import Store
 from raypipe.rows import Rows
 from raypipe.storage import stamp
 from raypipe.training.cache import Cache, mapped
 from raypipe.training.streams import OWN_HASH, Shard, Stream
 
 
-class ParquetShard:
+class DecodedShard:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
 
     def row(self, number: int) -> tuple[memoryview, list[int] | None]:
         return self._rows.input_ids[number].data, self._rows.seq_lengths[number].tolist()
 
+    def labels(self, number: int) -> memoryview:
+        return (self._rows.input_ids if self._rows.labels is None else self._rows.labels)[number].data
 
-OpenShard = TokenShard | ParquetShard | TextShard
+
+OpenShard = TokenShard | DecodedShard | TextShard
 
 
 @contextlib.contextmanager
@@ -43,8 +48,11 @@ def naming(stream: Stream, shard: Shard) -> Iterator[None]:
 def open_shard(stream: Stream, shard: Shard, cache: Cache) -> OpenShard:
     with naming(stream, shard):
         data = _cached(stream, shard, cache, stream.cache) if stream.cache else _in_place(stream, shard)
-        if shard.kind == "parquet":
-            return ParquetShard(parquet.decode(data))
+        if shard.kind == "rows" and stream.version and (record := shard.record):
+            store = Store(stream.folder)
+            return DecodedShard(
+                stored.decode(store, stream.version.recipe, record, stored.cheapest(store, record), data)
+            )
         if shard.kind == "text":
             return TextShard(data, shard.rows, shard.columns, shard.column)
         assumed = stream.config.token_encoding_type or "int64"

@@ -72,7 +72,7 @@ class Loader:
     def stats(self) -> dict[str, Any]:
         """What this rank has received from this loader, and how long it waited."""
         size, config = self._plan.order.size, self._config
-        drops = config.drop_last and not config.sequence_packing
+        drops = config.drop_last and not config.has_buffers
         dropped = (size - self._start.position) % self._plan.global_batch if drops else 0
         figures = self._meter.stats(self._plan.streams, self._plan.epoch_rows)
         return {"epoch": self.epoch, "step": self._cursor.step, "dropped_rows": dropped, **figures}

@@ -6,8 +6,8 @@ import numpy as np
 
 from raypipe.errors import ConfigError
 from raypipe.hashing import noise, seed_of
-from raypipe.rows import Ints, offsets_of
-from raypipe.training.collate import IGNORED, Segments
+from raypipe.rows import IGNORED, Ints, offsets_of
+from raypipe.training.collate import Segments
 from raypipe.training.vocabulary import Vocabulary
 
 _COUNTERS_PER_ROW = 1 << 24

@@ -16,8 +16,8 @@ import numpy as np
 from raypipe.config import LoaderConfig
 from raypipe.hashing import noise, permutation, seed_of, shuffled
 from raypipe.rows import Ints, offsets_of
+from raypipe.shares import apportion
 from raypipe.training.catalog import Catalog
-from raypipe.training.weights import apportion
 
 # The columns of an array of picks. A lane leaves the shard by the position UNTIL. PLACE is in the line.
 SHARD, ROW, POSITION, UNTIL, PART, PLACE = range(6)

@@ -1,37 +1,20 @@
-"""Packing at load time. It is planned from lengths alone, a buffer at a time, alike on every rank.
+"""Packing at load time: each group of a buffer is a row."""
 
-A buffer depends only on the position at which it starts, so a state needs no more than that to resume.
-"""
-
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count, islice, takewhile
+from itertools import count
 
 import numpy as np
 
 from raypipe.config import LoaderConfig
 from raypipe.hashing import permutation, seed_of
 from raypipe.packing import best_fit
-from raypipe.prefetch import prefetched
 from raypipe.rows import Ints, offsets_of
+from raypipe.training.buffers import Buffer, BufferedSchedule
 from raypipe.training.catalog import Catalog
 from raypipe.training.order import ROW, SHARD, Order
-from raypipe.training.steps import Cursor, Step
+from raypipe.training.steps import Cursor
 
 _FULL_ENOUGH = 0.998
 _TRIES = 4
-
-
-@dataclass(frozen=True)
-class _Buffer:
-    start: int
-    picks: Ints  # by row
-    bounds: list[int]  # of the rows, in the picks
-    tokens: list[int]  # in each row
-
-
-_Row = tuple[_Buffer, int]
 
 
 def _fit(lengths: Ints, width: int, longest: int) -> Ints:
@@ -61,48 +44,17 @@ def _fit_whole_rows(lengths: Ints, width: int, longest: int) -> Ints:
     return max(tries, key=lambda each: each[0])[1]
 
 
-class PackedSchedule:
+class PackedSchedule(BufferedSchedule):
     def __init__(
         self, order: Order, catalog: Catalog, config: LoaderConfig, longest: int, world_size: int
     ) -> None:
-        self._order, self._catalog, self._config = order, catalog, config
-        self._longest, self._world_size = longest, world_size
+        super().__init__(order, config, world_size)
+        self._catalog, self._longest = catalog, longest
         self._width = config.microbatch_size * longest
         self._buffer_size = config.packing_buffer_size or 16384 + 1024 * config.microbatch_size
 
-    def left(self, start: Cursor) -> int:
-        return sum(1 for _ in self._global_steps(start))
-
-    def at(self, start: Cursor, skip: int) -> list[Step]:
-        found = islice(self._global_steps(start), skip, skip + 1)
-        return [self._share(*step, rank) for step in found for rank in range(self._world_size)]
-
-    def steps(self, start: Cursor, rank: int) -> Iterator[Step]:
-        return (self._share(*step, rank) for step in self._global_steps(start))
-
-    def _share(self, rows: list[_Row], size: int, after: Cursor, rank: int) -> Step:
-        packed = [buffer.picks[buffer.bounds[at] : buffer.bounds[at + 1]] for buffer, at in rows]
-        while len(packed) < size * self._world_size:  # the last step: its documents are spread out
-            counts = list(map(len, packed))
-            at = counts.index(max(counts))
-            packed[at : at + 1] = np.array_split(packed[at], 2)
-        own = packed[rank * size : (rank + 1) * size]
-        return Step(np.concatenate(own), list(map(len, own)), rows[0][0].start, after)
-
-    def _global_steps(self, start: Cursor) -> Iterator[tuple[list[_Row], int, Cursor]]:
-        """Each step's rows, how many rows a rank takes in it, and the cursor after it."""
-        tokens, rows = self._tokens_before(start), self._rows(start)
-        ahead: deque[_Row] = deque(islice(rows, 1))
-        for step in takewhile(lambda _: ahead, count(start.step + 1)):
-            size = self._rows_per_rank(tokens)
-            ahead.extend(islice(rows, size * self._world_size))
-            taken = [ahead.popleft() for _ in range(min(len(ahead), size * self._world_size))]
-            if tokens is not None:
-                tokens += sum(buffer.tokens[at] for buffer, at in taken)
-            place = (
-                (start.epoch, step, ahead[0][0].start, ahead[0][1]) if ahead else (start.epoch + 1, 0, 0, 0)
-            )
-            yield taken, size, Cursor(*place, tokens)
+    def _counts(self, groups: list[Ints]) -> list[int]:
+        return list(map(len, groups))
 
     def _tokens_before(self, start: Cursor) -> int | None:
         if not (budget := self._config.batch_size_warmup_tokens):
@@ -111,13 +63,13 @@ class PackedSchedule:
             return start.tokens
         tokens = 0
         for epoch in range(start.epoch + 1):
-            for buffer, at in self._rows(Cursor(epoch)):
+            for buffer, at in self._groups(Cursor(epoch)):
                 if tokens >= budget or (epoch, buffer.start, at) >= (start.epoch, start.position, start.row):
                     return tokens
                 tokens += buffer.tokens[at]
         return tokens
 
-    def _rows_per_rank(self, tokens: int | None) -> int:
+    def _groups_per_rank(self, tokens: int | None) -> int:
         """In a warm-up, each size lasts for a share of the tokens that is in proportion to it."""
         config = self._config
         most, budget = config.batch_size // config.microbatch_size, config.batch_size_warmup_tokens or 0
@@ -129,18 +81,7 @@ class PackedSchedule:
             (size for size, end in zip(sizes, ends, strict=True) if tokens * ends[-1] < budget * end), most
         )
 
-    def _rows(self, start: Cursor) -> Iterator[_Row]:
-        for buffer in prefetched(lambda each: each, self._buffers(start), 1, 1, self._config.timeout or None):
-            first = start.row if buffer.start == start.position else 0
-            yield from ((buffer, at) for at in range(first, len(buffer.tokens)))
-
-    def _buffers(self, start: Cursor) -> Iterator[_Buffer]:
-        position = start.position
-        while position < self._order.size:
-            yield (buffer := self._buffer(start.epoch, position))
-            position += len(buffer.picks)
-
-    def _buffer(self, epoch: int, start: int) -> _Buffer:
+    def _buffer(self, epoch: int, start: int) -> Buffer:
         for doublings in count():
             stop = min(start + (self._buffer_size << doublings), self._order.size)
             picks = self._order.picks(epoch, start, stop)
@@ -153,4 +94,4 @@ class PackedSchedule:
         row_of = permutation(int(row_of.max()) + 1, seed_of(self._config.shuffle_seed, epoch, start))[row_of]
         tokens = np.bincount(row_of, lengths[: len(row_of)]).astype(np.int64)
         picks = picks[np.argsort(row_of, kind="stable")]
-        return _Buffer(start, picks, offsets_of(np.bincount(row_of)).tolist(), tokens.tolist())
+        return Buffer(start, picks, offsets_of(np.bincount(row_of)).tolist(), tokens.tolist())

@@ -6,6 +6,7 @@ from typing import Any
 from raypipe.config import LoaderConfig
 from raypipe.errors import ConfigError
 from raypipe.training.catalog import Catalog
+from raypipe.training.grouped_steps import BudgetSchedule, GroupedSchedule, Lengths
 from raypipe.training.order import Order
 from raypipe.training.packer import PackedSchedule
 from raypipe.training.steps import RowSchedule, Schedule
@@ -31,3 +32,22 @@ class Plan:
         # All that decides which row stands at a position.
         self.settings: dict[str, Any] = {key: getattr(config, key) for key in keys}
         self.settings |= {"epoch_rows": self.epoch_rows, "interleaved": self.order.interleaves}
+        if config.groups:
+            self._group(config, world_size)
+
+    def _group(self, config: LoaderConfig, world_size: int) -> None:
+        for stream in self.streams:
+            require_lengths(
+                stream, "max_tokens" if config.max_tokens else "group_by_length", config.max_seq_len
+            )
+        lengths = Lengths(self.order, self.catalog, self.epoch_rows, config)
+        self.settings |= {"max_seq_len": config.max_seq_len, "group_by_length": True}
+        if config.max_tokens:
+            self.schedule = budgeted = BudgetSchedule(
+                self.order, lengths, config, config.max_tokens, world_size
+            )
+            self.settings |= {"max_tokens": config.max_tokens, "padding_free": config.padding_free}
+            self.settings["batch_size"] = budgeted.most_rows
+        else:
+            self.schedule = GroupedSchedule(self.order, lengths, config, world_size)
+            self.settings["global batch"] = self.global_batch

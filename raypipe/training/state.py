@@ -17,7 +17,7 @@ from raypipe.training.plan import Plan
 from raypipe.training.steps import Cursor
 from raypipe.training.streams import Stream, log, own_shards
 
-FORMAT = 1
+FORMAT = 2  # the highest that this release reads. Only grouping needs more than 1
 
 
 class _Pin(Struct, frozen=True):
@@ -43,7 +43,8 @@ class State(Struct, frozen=True):
 
 def dump(cursor: Cursor, plan: Plan) -> dict[str, Any]:
     pins = [_Pin(stream.version_number, stream.fingerprint) for stream in plan.streams]
-    return msgspec.to_builtins(State(FORMAT, *cursor, plan.global_batch, pins, plan.settings))
+    format = 2 if "group_by_length" in plan.settings else 1
+    return msgspec.to_builtins(State(format, *cursor, plan.global_batch, pins, plan.settings))
 
 
 def parse(given: Any) -> State:
@@ -85,8 +86,8 @@ def _at(pin: _Pin, stream: Stream) -> Stream:
 
 
 def check(state: State, plan: Plan) -> None:
-    for key, value in plan.settings.items():
-        if state.settings.get(key) != value:
+    for key in plan.settings | state.settings:
+        if state.settings.get(key) != (value := plan.settings.get(key)):
             raise ConfigError(
                 f"The state was saved with {key} {state.settings.get(key)}, and the loader has {value}. "
                 "Its position would stand for other rows."

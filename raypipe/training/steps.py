@@ -1,5 +1,6 @@
 """An epoch cut into steps of whole rows, and each rank's slice of them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -19,8 +20,10 @@ class Cursor(NamedTuple):
 
     epoch: int = 0
     step: int = 0
-    position: int = 0  # in the order. With packing, that of the buffer which the next row comes from
-    row: int = 0  # with packing, the rows of that buffer that are out
+    position: int = (
+        0  # in the order. With packing or max_tokens, that of the buffer which the next row comes from
+    )
+    row: int = 0  # then, the groups of that buffer that are out
     tokens: int | None = None  # with a warm-up, since the first epoch; None if it is still to be counted
 
 
@@ -65,15 +68,21 @@ class RowSchedule:
         return (self._share(*step, rank) for step in self._global_steps(start, 0))
 
     def _global_steps(self, start: Cursor, skip: int) -> Iterator[tuple[Ints, int, Cursor]]:
-        size, count, at_once = self._size, self.left(start), -(-_ROWS_AT_ONCE // self._size)
-        for first in range(skip, count, at_once):
-            low = start.position + first * size
-            picks = self._arranged(start.epoch, low, min(low + at_once * size, self._order.size))
-            for step in range(first, min(first + at_once, count)):
-                batch = picks[(step - first) * size :][:size]
-                floor = start.position + step * size
-                after = Cursor(start.epoch, start.step + step + 1, floor + size)
-                yield batch, floor, after if step + 1 < count else Cursor(start.epoch + 1)
+        size, count, high = self._size, self.left(start), 0
+        for step in range(skip, count):
+            if (position := start.position + step * size) >= high:
+                low, high = self._stretch(position)
+                picks = self._arranged(start.epoch, low, min(high, self._order.size))
+            after = Cursor(start.epoch, start.step + step + 1, position + size)
+            batch, floor = picks[position - low :][:size], self._floor(position)
+            yield batch, floor, after if step + 1 < count else Cursor(start.epoch + 1)
+
+    def _stretch(self, position: int) -> tuple[int, int]:
+        """The whole steps that are arranged together with the one at a position."""
+        return position, position + math.ceil(_ROWS_AT_ONCE / self._size) * self._size
+
+    def _floor(self, position: int) -> int:
+        return position
 
     def _arranged(self, epoch: int, start: int, stop: int) -> Ints:
         """Within a step each part's rows are sorted by lane, so that a rank keeps to a few shards."""

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from raypipe.config import StreamConfig
+from raypipe.config import PackingConfig, StreamConfig
 from raypipe.dataset import Dataset
+from raypipe.dataset.stored import is_compressed
 from raypipe.errors import ConfigError, DamageError
-from raypipe.formats import mds, mds_index
+from raypipe.formats import mds_index, mds_rows
 from raypipe.formats.mds_columns import holds_integers
 from raypipe.formats.mds_index import Column, File
 from raypipe.hashing import fingerprint
 from raypipe.manifest import records
 from raypipe.manifest.store import Store
 from raypipe.storage import Location
+
+Kind = Literal["tokens", "text", "rows"]  # the first two are read in place, and rows are decoded
 
 OWN_HASH = "xxh3_128"  # the digest in raypipe's records
 
@@ -27,7 +30,7 @@ log = logging.getLogger("raypipe")
 class Shard:
     source: str
     rows: int
-    kind: Literal["tokens", "text", "parquet"]
+    kind: Kind
     raw: File
     archive: File | None = None
     compression: str | None = None
@@ -68,9 +71,16 @@ class Stream:
         return any(shard.kind == "text" for shard in self.shards)
 
     @property
+    def packing(self) -> PackingConfig | None:
+        return self.version.recipe.packings[self.config.split or "train"] if self.version else None
+
+    @property
     def packed_length(self) -> int | None:
-        is_packed = self.version and self.version.recipe.packing["strategy"] != "none"
-        return self.version.recipe.seq_len if self.version and is_packed else None
+        return self.packing.seq_len if self.packing and self.packing.strategy != "none" else None
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.version and self.version.recipe.columns.has_labels)
 
 
 def own_shards(store: Store, version: records.Version, split: str, source: str | None) -> tuple[Shard, ...]:
@@ -78,17 +88,19 @@ def own_shards(store: Store, version: records.Version, split: str, source: str |
     stored_shards = Dataset(store, version)[split]._shards
     if source is not None and source not in recipe.sources:
         raise ConfigError(f'{store.root} has no source "{source}". It has: {", ".join(recipe.sources)}.')
-    columns = mds.columns(recipe.tokenizer.dtype)
+    own = recipe.columns
+    columns = mds_rows.described(own)
 
     def described(source: str, shard: records.Shard) -> Shard:
         file = stored_shards.file(shard)
-        stored = File(file.path, file.bytes, {OWN_HASH: file.digest})
+        raw = stored = File(file.path, file.bytes, {OWN_HASH: file.digest})
         if not isinstance(file, records.MdsFile):
-            return Shard(source, shard.rows, "parquet", stored, record=shard)
-        if not file.path.endswith(".zstd"):
-            return Shard(source, shard.rows, "tokens", stored, columns=columns, record=shard)
-        raw = File(file.path.removesuffix(".zstd"), file.details.raw_bytes, file.details.raw_hashes)
-        return Shard(source, shard.rows, "tokens", raw, stored, "zstd", columns, record=shard)
+            return Shard(source, shard.rows, "rows", stored, record=shard)
+        if is_compressed(file):
+            raw = File(file.path.removesuffix(".zstd"), file.details.raw_bytes, file.details.raw_hashes)
+        archive, compression = (None, None) if raw is stored else (stored, "zstd")
+        kind: Kind = "rows" if own.has_labels else "tokens"
+        return Shard(source, shard.rows, kind, raw, archive, compression, columns, own.ids, shard)
 
     return tuple(described(name, shard) for name, shard in version.splits[split] if source in (None, name))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.config import LoaderConfig, TokenizerConfig, shared_options
+from raypipe.config import LoaderConfig, TokenizerConfig
 from raypipe.errors import ConfigError
 from raypipe.hashing import digest
 from raypipe.manifest.store import Store
@@ -53,9 +53,7 @@ def _given(config: LoaderConfig) -> Vocabulary:
         settings = TokenizerConfig.checked(
             tokenizer if isinstance(tokenizer, Mapping) else {"name": tokenizer}
         )
-        return Vocabulary(
-            fetch_tokenizer(settings, shared_options(settings.name, config.storage_options or {}))
-        )
+        return Vocabulary(fetch_tokenizer(settings, config.storage_options or {}))
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not hasattr(backend, "to_str"):
         raise ConfigError(

@@ -1,24 +1,13 @@
 """How many rows each stream gives in an epoch."""
 
 import shlex
-from collections.abc import Sequence
-from fractions import Fraction
 
 from raypipe.config import LoaderConfig
 from raypipe.config.loader import RELATIVE_WEIGHTS
 from raypipe.errors import ConfigError
+from raypipe.shares import apportion
 from raypipe.training.catalog import Catalog
 from raypipe.training.streams import Stream, log
-
-
-def apportion(total: int, weights: Sequence[float]) -> list[int]:
-    """Whole numbers that add up to `total`. What rounding down leaves goes to those that lost the most."""
-    whole = sum(map(Fraction, weights)) or 1
-    exact = [total * Fraction(weight) / whole for weight in weights]
-    counts = [int(share) for share in exact]
-    for index in sorted(range(len(exact)), key=lambda at: counts[at] - exact[at])[: total - sum(counts)]:
-        counts[index] += 1
-    return counts
 
 
 def require_lengths(stream: Stream, feature: str, seq_len: int | None) -> None:

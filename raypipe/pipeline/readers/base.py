@@ -5,7 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -17,6 +17,12 @@ from raypipe.storage import Location
 
 BATCH_BYTES = 4 << 20
 
+_FIELD_KEYS = {
+    "text": "text_field",
+    "messages": "messages_field",
+    "prompt_completion": "prompt_field and completion_field",
+    "auto": "text_field, messages_field, or prompt_field and completion_field",
+}
 _LONG_WINDOWS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 CODECS: dict[str, Callable[[BinaryIO], Any]] = {
     "gz": gzip.open,
@@ -39,10 +45,19 @@ class UnreadableError(Exception):
 class Batch:
     texts: pa.LargeStringArray  # a null text is null
     numbers: Sequence[int]  # each text's line or row, from 1 at the start of the range
+    fields: Mapping[str, pa.Array] = field(default_factory=dict)  # what else is known of each
 
     @classmethod
     def of(cls, texts: Sequence[str | None], numbers: Sequence[int]) -> "Batch":
         return cls(pa.array(texts, pa.large_string()), numbers)
+
+
+@dataclass(frozen=True)
+class Records:
+    """What a reader gives in place of a Batch when it is asked for `fields`. Each has at least those."""
+
+    values: list[dict[str, Any]]
+    numbers: Sequence[int]
 
 
 @dataclass
@@ -58,6 +73,7 @@ class Request:
     source: str
     config: ReadConfig
     reject: Callable[[int, str], None]  # takes a bad record's number and cause, and may raise
+    fields: tuple[str, ...] = ()  # if more than the text is wanted
     extent: int = field(default=0, init=False)  # set by the reader: the lines or rows passed so far
     # For estimates, which must know how much of the file those took up.
     line_bytes: int = field(default=0, init=False)
@@ -68,8 +84,13 @@ class Request:
         return f"sources.{self.source}.{key}"
 
     def no_field(self, found: Iterable[str]) -> str:
-        names = ", ".join(name[:60] for name, _ in zip(found, range(30), strict=False)) or "nothing"
-        return f'no field "{self.config.text_field}" (found: {names}). Set {self.setting("text_field")}.'
+        return no_field(self.source, self.config, found)
+
+    def columns_among(self, names: Sequence[str]) -> list[str]:
+        """The columns of a table that hold `fields`. Raises if no document can be made of it."""
+        if not has_content(self.config, names):
+            raise UnreadableError(self.no_field(names))
+        return columns_for(self.fields, names)
 
     def wrong_encoding(self) -> str:
         encoding = self.config.encoding
@@ -88,6 +109,22 @@ class Request:
         return io.BufferedReader(
             pa.transcoding_input_stream(pa.PythonFile(self.open()), self.config.encoding, "utf-8")
         )
+
+
+def columns_for(fields: Iterable[str], names: Sequence[str]) -> list[str]:
+    wanted = {name for field in fields for name in (field, field.partition(".")[0])}
+    return [name for name in names if name in wanted]
+
+
+def has_content(config: ReadConfig, names: Sequence[str]) -> bool:
+    """Whether a table with these columns has the fields of some kind of record that is wanted."""
+    return any(all(columns_for([field], names) for field in fields) for fields in config.layouts.values())
+
+
+def no_field(source: str, config: ReadConfig, found: Iterable[str]) -> str:
+    names = ", ".join(name[:60] for name, _ in zip(found, range(30), strict=False)) or "nothing"
+    wanted = " or ".join(" and ".join(f'"{name}"' for name in fields) for fields in config.layouts.values())
+    return f"no field {wanted} (found: {names}). Set sources.{source}.{_FIELD_KEYS[config.kind]}."
 
 
 def is_utf8(config: ReadConfig) -> bool:

@@ -1,12 +1,12 @@
-"""Parquet and Arrow files. Only the text column is decoded."""
+"""Parquet and Arrow files. Only the wanted columns are decoded."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
 from raypipe.rows import offsets_of, spans
 from raypipe.storage import Location
 
@@ -35,32 +35,48 @@ def _row_groups(metadata: pq.FileMetaData, text_field: str) -> list[tuple[int, i
     ]
 
 
-def read_parquet(request: Request) -> Iterator[Batch]:
+def read_parquet(request: Request) -> Iterator[Batch | Records]:
     stream = request.location.open_exact(request.size)
     file = pq.ParquetFile(stream, buffer_size=2 * BATCH_BYTES, pre_buffer=False)
-    keys = _field_keys(file.schema_arrow, request)
+    columns, convert = _converter(file.schema_arrow, request)
     groups = _row_groups(file.metadata, request.config.text_field)
     starts = offsets_of([rows for rows, _ in groups])
     for group, start, stop in spans(starts, request.start, request.stop or int(starts[-1])):
         rows, size = groups[group]
         batch_rows = max(1, min(_MOST_ROWS, BATCH_BYTES * rows // max(1, size)))
         position = 0
-        for batch in file.iter_batches(batch_rows, [group], [request.config.text_field], use_threads=False):
+        for batch in file.iter_batches(batch_rows, [group], columns, use_threads=False):
             low, high = max(0, start - position), min(len(batch), stop - position)
             if low < high:
-                yield _texts(batch.slice(low, high - low), keys, request)
+                yield convert(batch.slice(low, high - low))
             if (position := position + len(batch)) >= stop:
                 break
 
 
-def read_arrow(request: Request) -> Iterator[Batch]:
+def read_arrow(request: Request) -> Iterator[Batch | Records]:
     with request.open() as stream:
         is_file = stream.read(6) == b"ARROW1"  # otherwise a stream, as `datasets` writes
         stream.seek(0)
         reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-        keys = _field_keys(reader.schema, request)
+        _, convert = _converter(reader.schema, request)
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-            yield _texts(batch, keys, request)
+            yield convert(batch)
+
+
+def _converter(
+    schema: pa.Schema, request: Request
+) -> tuple[list[str], Callable[[pa.RecordBatch], Batch | Records]]:
+    """The columns to read, and what to make of them."""
+    if request.fields:
+        columns = request.columns_among(schema.names)
+        return columns, lambda batch: Records(batch.select(columns).to_pylist(), _numbers(batch, request))
+    keys = _field_keys(schema, request)
+    return [request.config.text_field], lambda batch: _texts(batch, keys, request)
+
+
+def _numbers(batch: pa.RecordBatch, request: Request) -> range:
+    request.extent += len(batch)
+    return range(request.extent - len(batch) + 1, request.extent + 1)
 
 
 def _field_keys(schema: pa.Schema, request: Request) -> list[str]:
@@ -83,8 +99,7 @@ def _texts(batch: pa.RecordBatch, keys: list[str], request: Request) -> Batch:
     column = pc.struct_field(batch[keys[0]], keys[1:]) if keys[1:] else batch[keys[0]]
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    numbers = range(request.extent + 1, request.extent + 1 + len(column))
-    request.extent += len(column)
+    numbers = _numbers(batch, request)
     # By way of binary, because only that cast checks that the text is UTF-8.
     raw = column.cast(pa.large_binary())
     try:

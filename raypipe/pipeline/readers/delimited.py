@@ -4,23 +4,28 @@ import csv
 import io
 from collections.abc import Iterator
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
 
 _SEPARATORS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
 
 
-def read_delimited(request: Request) -> Iterator[Batch]:
-    texts, numbers, size = [], [], 0
-    for number, text in _records(request):
-        texts.append(text)
+def read_delimited(request: Request) -> Iterator[Batch | Records]:
+    def batch() -> Batch | Records:
+        texts = [] if request.fields else [record[request.config.text_field] for record in records]
+        return Records(records, numbers) if request.fields else Batch.of(texts, numbers)
+
+    records: list[dict[str, str]] = []
+    numbers, size = [], 0
+    for number, record in _records(request):
+        records.append(record)
         numbers.append(number)
-        if (size := size + len(text) + 1) >= BATCH_BYTES:
-            yield Batch.of(texts, numbers)
-            texts, numbers, size = [], [], 0
-    yield Batch.of(texts, numbers)
+        if (size := size + sum(map(len, record.values())) + 1) >= BATCH_BYTES:
+            yield batch()
+            records, numbers, size = [], [], 0
+    yield batch()
 
 
-def _records(request: Request) -> Iterator[tuple[int, str]]:
+def _records(request: Request) -> Iterator[tuple[int, dict[str, str]]]:
     config = request.config
     delimiter = config.delimiter or ("\t" if request.format == "tsv" else ",")
     csv.field_size_limit(2**31 - 1)
@@ -38,9 +43,9 @@ def _records(request: Request) -> Iterator[tuple[int, str]]:
                 if not cells or (len(cells) != len(header) and not "".join(cells).strip()):
                     continue
                 if not header:
-                    header, column = cells, _text_column(cells, delimiter, request)
+                    header, columns = cells, _columns(cells, delimiter, request)
                 elif len(cells) == len(header):
-                    yield number, cells[column]
+                    yield number, {name: cells[at] for name, at in columns.items()}
                 else:
                     cause = f"the row has {len(cells)} cells, and the header has {len(header)}."
                     request.reject(number, f"{cause} A text that holds the separator must be in quotes.")
@@ -52,16 +57,21 @@ def _records(request: Request) -> Iterator[tuple[int, str]]:
             ) from None
 
 
-def _text_column(header: list[str], delimiter: str, request: Request) -> int:
-    wanted = request.config.text_field
+def _column(header: list[str], wanted: str) -> int | None:
     loosely = [name.strip().casefold() for name in header]
     matches = [at for at, name in enumerate(header) if name == wanted] or [
         at for at, name in enumerate(loosely) if name == wanted.strip().casefold()
     ]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
+    if len(matches) > 1:
         raise UnreadableError(f'the header has {len(matches)} columns named "{wanted}". Rename all but one.')
+    return matches[0] if matches else None
+
+
+def _columns(header: list[str], delimiter: str, request: Request) -> dict[str, int]:
+    wanted = request.fields or [request.config.text_field]
+    found = {name: at for name in wanted if (at := _column(header, name)) is not None}
+    if any(found.keys() >= set(fields) for fields in request.config.layouts.values()):
+        return found
     for separator, spelled in _SEPARATORS.items():
         if separator != delimiter and len(header) == 1 and separator in header[0]:
             raise UnreadableError(

@@ -1,33 +1,63 @@
 """Text in an MDS shard, which is read whole."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from raypipe.formats.mds_columns import TextShard, described
+import numpy as np
+
+from raypipe.formats.mds_columns import described, locate
 from raypipe.formats.mds_index import inflate
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
+
+_NUMBERS = (
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    "float16",
+    "float32",
+    "float64",
+)
 
 
-def read_mds(request: Request) -> Iterator[Batch]:
+def _decoder(name: str, encoding: str, request: Request) -> Callable[[bytes], Any]:
+    """Never for a pickle."""
+    if encoding == "str":
+        return bytes.decode
+    if request.fields and encoding == "json":
+        return json.loads
+    if request.fields and encoding in ("int", *_NUMBERS):
+        return lambda data: np.frombuffer(data, "int64" if encoding == "int" else encoding).item()
+    advice = "" if request.fields else f" Set {request.setting('text_field')}."
+    raise UnreadableError(
+        f'the field "{name}" holds {encoding}, not text{", JSON or a number" * (not advice)}.{advice}'
+    )
+
+
+def read_mds(request: Request) -> Iterator[Batch | Records]:
     data, field = request.location.read(), request.config.text_field
     if request.codec:
         data = inflate(data, request.codec)
     rows, columns = described(data)
-    encodings = {column.name: column.encoding for column in columns}
-    if field not in encodings:
+    encodings, places = {column.name: column.encoding for column in columns}, locate(data, rows, columns)
+    if not request.fields and field not in encodings:
         raise UnreadableError(request.no_field(encodings))
-    if encodings[field] != "str":
-        raise UnreadableError(
-            f'the field "{field}" holds {encodings[field]}, not text. Set {request.setting("text_field")}.'
-        )
-    shard, texts, numbers, size = TextShard(data, rows, columns, field), [], [], 0
-    for request.extent in range(1, rows + 1):
+    names = request.columns_among(list(encodings)) if request.fields else [field]
+    wanted = [(name, _decoder(name, encodings[name], request), *places[name]) for name in names]
+    records, numbers, size = [], [], 0
+    for row in range(rows):
+        request.extent = row + 1
         try:
-            texts.append(shard[request.extent - 1].decode())
+            records.append(
+                {name: decode(data[starts[row] : stops[row]]) for name, decode, starts, stops in wanted}
+            )
             numbers.append(request.extent)
-            size += len(texts[-1])
+            size += sum(stops[row] - starts[row] for _, _, starts, stops in wanted)
         except UnicodeDecodeError:
             request.reject(request.extent, "the text is not UTF-8.")
         if size >= BATCH_BYTES or request.extent == rows:
             request.line_bytes = request.size * request.extent // rows
-            yield Batch.of(texts, numbers)
-            texts, numbers, size = [], [], 0
+            yield (
+                Records(records, numbers)
+                if request.fields
+                else Batch.of([r[field] for r in records], numbers)
+            )
+            records, numbers, size = [], [], 0

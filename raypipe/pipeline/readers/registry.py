@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from raypipe.config import ReadConfig
-from raypipe.pipeline.readers.base import CODECS, Batch, Request, is_utf8
+from raypipe.pipeline.readers.base import CODECS, Batch, Records, Request, is_utf8
 from raypipe.pipeline.readers.columnar import read_arrow, read_parquet
 from raypipe.pipeline.readers.delimited import read_delimited
 from raypipe.pipeline.readers.jsonl import read_jsonl
 from raypipe.pipeline.readers.mds import read_mds
 from raypipe.pipeline.readers.text import read_text
 
-READERS: dict[str, Callable[[Request], Iterator[Batch]]] = {
+READERS: dict[str, Callable[[Request], Iterator[Batch | Records]]] = {
     "jsonl": read_jsonl,
     "parquet": read_parquet,
     "arrow": read_arrow,

@@ -1,0 +1,57 @@
+"""The types of the kept columns. All shards must agree on them, so the driver settles them first."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from raypipe.config import Config
+from raypipe.errors import ConfigError
+from raypipe.pipeline.fields import type_of, wanted_fields
+from raypipe.pipeline.inputs import Listing
+from raypipe.pipeline.readers.base import Records, Request
+from raypipe.pipeline.readers.registry import READERS
+from raypipe.pipeline.readers.values import ABSENT, find
+
+
+def settle_types(
+    kept: Mapping[str, str | None], config: Config, listings: Mapping[str, Listing]
+) -> dict[str, str | None]:
+    """Those that are open come from the first records of each source."""
+    if all(kept.values()):
+        return dict(kept)
+    found: dict[str, set[str]] = {name: set() for name in kept}
+    present: set[str] = set()
+    for source, listing in listings.items():
+        if listing.files and (stored := listing.files[0].stored):
+            for name in kept:
+                found[name].add(stored.recipe.columns.kept[name] or "str")
+            present |= kept.keys()
+            continue
+        for record in _first_records(source, config, listing):
+            values = {name: value for name in kept if (value := find(record, name)) is not ABSENT}
+            present |= values.keys()
+            for name, value in values.items():
+                found[name] |= set() if value is None else {type_of(value)}
+    for name in (name for name, kind in kept.items() if not kind and name not in present):
+        raise ConfigError(
+            f'keep_columns: no source has a field "{name}" in its first records. '
+            "If only later ones have it, give its type, as in keep_columns: {id: str}."
+        )
+    return {name: kind or _common(found[name]) for name, kind in kept.items()}
+
+
+def _common(types: set[str]) -> str:
+    return "float" if types == {"int", "float"} else min(types) if len(types) == 1 else "str"
+
+
+def _first_records(source: str, config: Config, listing: Listing) -> Iterator[dict[str, Any]]:
+    reading = config.reading(source)
+    for file in listing.files:
+        place = (file.on_driver, file.size, file.format, file.codec, 0, None, source, reading)
+        request = Request(*place, reject=lambda *_: None, fields=wanted_fields(reading, config.keep_columns))
+        # A file that cannot be read is left to its unit, which says why.
+        with contextlib.suppress(Exception):
+            for records in READERS[file.format](request):
+                if isinstance(records, Records) and records.values:
+                    yield from records.values
+                    return
