@@ -30,6 +30,8 @@ bench: install-bench
 		--peer-python .venv-bench/bin/python
 	$(BIN)/python benchmarks/incremental.py "$(CORPUS)"
 	$(BIN)/python benchmarks/loader_speed.py "$(CORPUS)" --peer-python .venv-mosaic/bin/python
+	$(BIN)/python benchmarks/lengths_speed.py "$(CORPUS)"
+	$(BIN)/python benchmarks/repacking.py "$(CORPUS)"
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

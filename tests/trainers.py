@@ -10,7 +10,7 @@ from transformers import DataCollatorForLanguageModeling, PreTrainedTokenizerFas
 from trl import SFTConfig, SFTTrainer
 
 import raypipe
-from tests.library import CLS, save_tokenizer, tiny_model
+from tests.library import CLS, tiny_model
 
 
 class Mixed(raypipe.TrainerMixin, Trainer):
@@ -53,7 +53,7 @@ def watch(model):
 
 def make(case, url, folder, **more):
     how, arguments, settings = CASES[case]
-    tokenizer = PreTrainedTokenizerFast.from_pretrained(save_tokenizer(Path(folder, "tokenizer")))
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(Path(url).with_name("tokenizer"))
     arguments = {
         "per_device_train_batch_size": 4,
         "num_train_epochs": 1,
