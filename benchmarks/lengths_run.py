@@ -1,11 +1,12 @@
 """One way to a first length-grouped batch, in a process of its own:  lengths_run.py WAY PATH ROWS"""
 
 import json
-import resource
+import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 BATCH_SIZE = 32
@@ -52,14 +53,20 @@ def through_loader(way: str, path: str) -> Callable[[], Any]:
     return lambda: raypipe.dataloader(path, group_by_length=True, batch_size=BATCH_SIZE)
 
 
+def memory(key: str) -> int:
+    """Unlike getrusage's, these figures do not start from the parent's."""
+    return 1024 * int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def main(way: str, path: str, rows: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         is_loader = way in ("loader", "budget")
         make = through_loader(way, path) if is_loader else through_trainer(way, path, int(rows), folder)
-        before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-        next(iter(make()))
-        seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps({"seconds": seconds, "peak_bytes": 1024 * peak, "import_bytes": 1024 * before}))
+        imports, libraries, started = memory("VmRSS"), memory("RssFile"), time.perf_counter()
+        next(batches := iter(make()))
+        result = {"seconds": time.perf_counter() - started, "peak": memory("VmHWM"), "imports": imports}
+        print(json.dumps(result | {"mapped": memory("RssFile") - libraries}))
+        del batches
 
 
 if __name__ == "__main__":

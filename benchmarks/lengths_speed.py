@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import statistics
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -104,16 +103,15 @@ def main() -> None:
                 results.append(measure(way, "all.arrow" if way == "arrow" else "lines", rows, number))
 
         print(f"{rows:,} rows of {lines.lengths.mean():.1f} tokens on average\n")
-        print("| | Seconds | Times faster | Process, GB | Of that, imports |\n|---|--:|--:|--:|--:|")
-        print(f"| Trainer's default, scaled from {sampled:,} rows | {spread(theirs, 0)} | | | |")
+        print("| | Seconds | Times faster | Process, GB | of it imports | of it mapped data |")
+        print("|---|--:|--:|--:|--:|--:|")
+        print(f"| Trainer's default, scaled from {sampled:,} rows | {spread(theirs, 0)} | | | | |")
         for way, results in ours.items():
             seconds = [each["seconds"] for each in results]
             ratios = spread([a / b for a, b in zip(theirs, seconds, strict=True)], 0)
-            peak = max(each["peak_bytes"] for each in results)
-            imports = statistics.median(each["import_bytes"] for each in results)
-            print(
-                f"| {WAYS[way]} | {spread(seconds, 2)} | {ratios} | {peak / 1e9:.2f} | {imports / 1e9:.2f} |"
-            )
+            sizes = (max(each[key] for each in results) / 1e9 for key in ("peak", "imports", "mapped"))
+            cells = [WAYS[way], spread(seconds, 2), ratios, *(f"{gb:.2f}" for gb in sizes)]
+            print(f"| {' | '.join(cells)} |")
         print_padding({"lines": lines.lengths, "documents, cut at 8,192": documents.lengths.clip(None, 8192)})
 
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from raypipe.config import Config, load_config, loader_settings, parse_overrides, plain
 from raypipe.dataset import Dataset, Split
 from raypipe.display import summary
@@ -146,7 +148,7 @@ def lengths(dataset: Any, column: str = "input_ids", *, progress: bool = True) -
     A Dataset's are cached by its fingerprint. One with a transform, or any other map-style dataset, is
     read row by row, with a warning that says how long that takes.
     """
-    return lengths_of(dataset, column, progress)
+    return lengths_of(dataset, column, progress).astype(np.int64, copy=False)
 
 
 def build_text_dataloader(

@@ -147,7 +147,11 @@ def test_prompts_completions_and_texts_give_what_trl_itself_prepares(tmp_path, t
     from trl import SFTConfig, SFTTrainer
 
     kinds = [
-        [{"prompt": "The sky is", "completion": " blue."}, {"prompt": "A wo", "completion": "rd  12"}],
+        [
+            {"prompt": "The sky is", "completion": " blue."},
+            {"prompt": "A wo", "completion": "rd  12"},
+            {"prompt": "Nothing", "completion": ""},
+        ],
         [{"prompt": messages[:-1], "completion": messages[-1:]} for messages in CHATS[:3]],
         [{"text": "Plain text."}],
     ]
@@ -201,6 +205,11 @@ def test_a_conversation_is_packed_whole_or_dropped_while_a_text_is_split(
     for row, batch in zip(data["train"], raypipe.dataloader(data), strict=True):
         row["labels"][list(accumulate(row["seq_lengths"][:-1], initial=0))] = -100
         assert batch["labels"][0].tolist() == row["labels"].tolist() + [-100] * (160 - row["length"])
+
+
+def test_an_empty_prompt(tmp_path):
+    (row,) = build(tmp_path, [{"prompt": "", "completion": "One two"}], tokenizer=GPT2)["train"]
+    assert row["labels"].tolist() == [-100, *gpt2_documents(["One two"])[0][1:]]
 
 
 def test_truncating_adds_no_false_stop_and_leaves_no_row_without_an_answer(tmp_path, tokenizer):

@@ -15,6 +15,7 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 
 import raypipe
 from raypipe.training import lengths as lengths_module
+from tests import library
 from tests.library import document, global_steps, listed, numbers, ranks, token_shards, write_mds
 
 ALL = list(range(10, 2010))
@@ -196,6 +197,23 @@ def test_weighted_streams_and_other_tools_mds_are_grouped_too(shelved, tmp_path,
     batches = list(loader)
     assert sorted(numbers(batches)) == sorted([*range(200, 230)] * 2 + [*range(300, 340)])
     assert len(planned) == len(batches[2]["input_ids"])
+
+
+@pytest.mark.parametrize(
+    "settings", [{"packing": {"seq_len": 300}}, {"preset": "modernbert", "keep_columns": "id"}]
+)
+def test_a_shard_of_very_many_rows_is_read_a_row_at_a_time(without_ray, tmp_path, monkeypatch, settings):
+    data = library.build(tmp_path, {"web": range(10, 110)}, per_file=100, **settings)
+    expected = list(map(listed, raypipe.dataloader(data, batch_size=4)))
+    monkeypatch.setattr("raypipe.training.fetching._MOST_TABLED_ROWS", 0)
+    monkeypatch.setattr("raypipe.training.fetching.TokenShard", None)
+    assert list(map(listed, raypipe.dataloader(data, batch_size=4))) == expected
+    (shard,) = (tmp_path / "out/mds").rglob("*.mds")
+    content = shard.read_bytes()
+    for at in (0, 9, int.from_bytes(content[4:8], "little"), len(content) - 2):
+        shard.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        with pytest.raises(raypipe.RaypipeError, match=f"Cannot read .*{shard.name}"):
+            list(raypipe.dataloader(data, batch_size=4))
 
 
 def test_drop_last_does_not_always_drop_the_shortest(shelved):

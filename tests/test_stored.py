@@ -9,11 +9,12 @@ import yaml
 from tokenizers import Tokenizer
 
 import raypipe
-from tests.library import numbers, token_shards, write_mds
+from tests.library import document, numbers, token_shards, write_mds
 from tests.support import REPOSITORY, Bucket, pieces
 
 STORED = REPOSITORY / "tests/stored/format-1"
 STATES = REPOSITORY / "tests/stored/states-1"
+LATER = REPOSITORY / "tests/stored/format-2"
 ROWS = json.loads((STORED / "rows.json").read_text())
 JOBS = yaml.safe_load((STORED / "jobs.yaml").read_text())
 
@@ -45,6 +46,39 @@ def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(s3_options, no_ray, cli
     assert (data.version, data.stats["units_built"]) == (version, 0)
 
 
+@pytest.mark.parametrize("name", ["chat", "megatron", "sampled"])
+def test_format_2_opens_whole_and_a_rerun_has_nothing_to_do(s3_options, no_ray, cli, tmp_path, name):
+    data = raypipe.open(LATER / name)
+    expected = json.loads((LATER / "rows.json").read_text())[name]
+    assert {split: data[split].to_hf().to_list() for split in data} == expected
+    bucket = Bucket(s3_options, "format-2")
+    for folder in (STORED, LATER):
+        bucket.fs.put(f"{folder}/inputs/", "format-2", recursive=True)
+    output = shutil.copytree(LATER / name, tmp_path / name)
+    assert cli("verify", output)[0] == 0
+    job = yaml.safe_load((LATER / "jobs.yaml").read_text())[name]
+    data = raypipe.build(output=output, config=job, storage_options=s3_options, progress=False)
+    assert (data.version, data.stats["units_built"]) == (1, 0)
+
+
+def test_what_format_1_can_hold_is_written_in_it(shelved):
+    assert json.loads((shelved / ".raypipe/versions/1.json").read_text())["format"] == 1
+    assert raypipe.dataloader(shelved, shuffle=True).state_dict()["format"] == 1
+    assert {json.loads(path.read_text())["format"] for path in LATER.glob("*/.raypipe/versions/*")} == {2}
+
+
+def test_grouped_orders_are_as_released(tmp_path):
+    write_mds(tmp_path, token_shards(range(10, 1510), 70))
+    lengths = [len(document(number)) for number in range(10, 1510)]
+    for name, expected in json.loads((STATES.with_name("states-2") / "orders.json").read_text()).items():
+        if name == "sampler":
+            order = list(raypipe.LengthGroupedSampler(lengths, 4))
+        else:
+            loader = raypipe.dataloader(tmp_path, epoch_size=30_000, **json.loads(name))
+            order = [[row["row"] for row in loader.explain(step)] for step in (0, 1, 150, len(loader) - 1)]
+        assert hashlib.sha1(json.dumps(order).encode()).hexdigest() == expected, name
+
+
 def test_a_newer_format_is_refused(tmp_path):
     output = shutil.copytree(STORED / "packed", tmp_path / "packed")
     (output / ".raypipe/versions/3.json").write_text('{"format": 99, "units": "another shape"}')
@@ -53,7 +87,9 @@ def test_a_newer_format_is_refused(tmp_path):
     assert raypipe.open(output, version=2).version == 2
 
 
-@pytest.mark.parametrize("path", sorted(STATES.glob("state-*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(STATES.parent.glob("states-*/state-*.json")), ids=lambda path: path.stem
+)
 def test_a_stored_state_is_followed_by_the_same_batches(path):
     case = json.loads(path.read_text())
     loader = raypipe.dataloader(STORED / case["dataset"], **case["settings"])

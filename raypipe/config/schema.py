@@ -59,7 +59,7 @@ def _section(split: float | SplitConfig) -> SplitConfig:
 
 
 def _by_name(value: Any) -> Any:
-    return value if isinstance(value, dict) else {str(name): None for name in listed(value)}
+    return value if isinstance(value, dict) else {str(name): None for name in listed(value) or ()}
 
 
 class TokenizerConfig(Section):

@@ -81,4 +81,4 @@ class Shards:
     def lengths(self, step: int = 1) -> Ints:
         with ThreadPoolExecutor(16) as pool:
             files = pool.map(self.store.get, (shard.lengths for shard in self.shards[::step]))
-            return lengths.decode(b"".join(files)).astype(np.int64)
+            return np.concatenate([np.empty(0, np.int64), *map(lengths.decode, files)], dtype=np.int64)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def encode(lengths: NDArray[Any]) -> bytes:
-    return lengths.astype("<u4").tobytes()
+    return lengths.astype("<u4", copy=False).tobytes()
 
 
 def decode(data: bytes) -> NDArray[np.uint32]:

@@ -5,6 +5,8 @@ for its rank and the width of its length, then the length.
 """
 
 import json
+import struct
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -19,6 +21,7 @@ from raypipe.formats.mds_index import Buffer, Column
 from raypipe.rows import Ints, Ragged, Rows, offsets_of
 
 _RANK_ONE = 4
+_PAIR = struct.Struct("<II")
 
 
 def described(own: Columns) -> tuple[Column, ...]:
@@ -90,3 +93,32 @@ def decode(data: Buffer, offsets: Ints, own: Columns) -> Rows:
         arrays("labels", "int32") if own.labels else None,
         {name: pa.array(parsed(name), TYPES[kind or "str"]) for name, kind in own.kept.items()},
     )
+
+
+class LazyShard:
+    """Finds each row when it is asked for. A table of a million short rows costs more than reading them."""
+
+    def __init__(self, data: Buffer, rows: int, own: Columns) -> None:
+        self._data, self._format = memoryview(data), np.dtype(own.dtype).char
+        if _PAIR.unpack_from(data)[0] != rows or _PAIR.unpack_from(data, 4 * rows)[1] != len(data):
+            raise ValueError(f"its header is not that of {rows:,} rows in {len(data):,} bytes")
+        names = [column.name for column in described(own)]
+        self._sizes = struct.Struct(f"<{len(names) - 1}I")
+        self._ids, self._pieces, self._length = map(names.index, (own.ids, "seq_lengths", "length"))
+
+    def row(self, number: int) -> tuple[memoryview, list[int] | None]:
+        data: Any = self._data
+        start, stop = _PAIR.unpack_from(data, 4 + 4 * number)
+        if not start + self._sizes.size <= stop <= len(data):
+            raise ValueError(f"its header leaves row {number} too little room")
+        sizes = list(self._sizes.unpack_from(data, start))
+        sizes.insert(self._length, 8)
+        at = list(accumulate(sizes, initial=start + self._sizes.size))
+        if at[-1] != stop or not sizes[self._ids]:
+            raise ValueError(f"the columns of row {number} do not add up to its size")
+        array = data[at[self._ids] : at[self._ids + 1]]
+        values = array[1 + (1 << (array[0] & 3)) :]
+        pieces = msgspec.json.decode(data[at[self._pieces] : at[self._pieces + 1]], type=list[int])
+        if sum(pieces) * struct.calcsize(self._format) != len(values) or min(pieces, default=0) < 1:
+            raise ValueError(f"the seq_lengths of row {number} do not add up to its tokens")
+        return values.cast(self._format), pieces

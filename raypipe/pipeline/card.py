@@ -84,7 +84,7 @@ def render(version: Version) -> bytes:
 def _columns(own: Columns) -> Iterator[str]:
     meanings = {
         own.prefix: "the row's first tokens",
-        own.ids: f"{own.dtype}, unpadded",
+        own.ids: f"`{own.dtype}`, unpadded",
         "seq_lengths": "the documents or pieces in the row",
         "labels": "-100 where a token is not learned",
         own.source: "the source",

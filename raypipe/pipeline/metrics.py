@@ -38,10 +38,11 @@ class Metrics:
             amounts["unit_failures"] = 1
         else:
             amounts["units"] = 1
-            amounts["input_bytes"] = sum(part.bytes for part in unit.parts)
-            amounts["bad_records"] = unit.counts.bad_records
+            if report.has_read_input:
+                amounts["input_bytes"] = sum(part.bytes for part in unit.parts)
+                amounts["bad_records"] = unit.counts.bad_records
             for name in ("documents", "rows", "tokens"):
-                amounts[name] = sum(getattr(shard, name) for shard in unit.shards)
+                amounts[name] = sum(getattr(shard, name) for shard in unit.shards if not shard.pool)
         for name, amount in amounts.items():
             if amount:  # Ray refuses 0
                 self._counters[name].inc(amount, {"output": self._output, "source": report.source})

@@ -31,6 +31,7 @@ class Report:
     seconds: dict[str, float]
     crashes: int  # of the workers that had this unit before
     retries: int
+    has_read_input: bool  # a draw has not
 
 
 def build_unit(row: dict[str, Any], job: Job, run_id: str) -> dict[str, bytes]:
@@ -55,7 +56,15 @@ def build_unit(row: dict[str, Any], job: Job, run_id: str) -> dict[str, bytes]:
             message = f"{task.place}: the unit failed with {type(error).__name__}: {describe(error)}"
             outcome = Failure(message, scrub(traceback.format_exc()))
     node = ray.get_runtime_context().get_node_id()
-    report = Report(outcome, task.source, node, dict(watch.seconds), crashes.count, faults.retries - retries)
+    report = Report(
+        outcome,
+        task.source,
+        node,
+        dict(watch.seconds),
+        crashes.count,
+        faults.retries - retries,
+        bool(task.files),
+    )
     return {"report": pickle.dumps(report)}
 
 

@@ -9,12 +9,15 @@ from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
 from raypipe.formats import mds
 from raypipe.formats.mds_columns import TextShard, TokenShard
 from raypipe.formats.mds_index import Buffer, File, inflate
+from raypipe.formats.mds_rows import LazyShard
 from raypipe.hashing import fingerprint
 from raypipe.manifest.store import Store
 from raypipe.rows import Rows
 from raypipe.storage import stamp
 from raypipe.training.cache import Cache, mapped
 from raypipe.training.streams import OWN_HASH, Shard, Stream
+
+_MOST_TABLED_ROWS = 100_000
 
 
 class DecodedShard:
@@ -28,7 +31,7 @@ class DecodedShard:
         return (self._rows.input_ids if self._rows.labels is None else self._rows.labels)[number].data
 
 
-OpenShard = TokenShard | DecodedShard | TextShard
+OpenShard = TokenShard | LazyShard | DecodedShard | TextShard
 
 
 @contextlib.contextmanager
@@ -53,6 +56,8 @@ def open_shard(stream: Stream, shard: Shard, cache: Cache) -> OpenShard:
             return DecodedShard(
                 stored.decode(store, stream.version.recipe, record, stored.cheapest(store, record), data)
             )
+        if stream.version and shard.rows > _MOST_TABLED_ROWS:
+            return LazyShard(data, shard.rows, stream.version.recipe.columns)
         if shard.kind == "text":
             return TextShard(data, shard.rows, shard.columns, shard.column)
         assumed = stream.config.token_encoding_type or "int64"

@@ -24,7 +24,8 @@ _QUIET_SECONDS = 1.0  # no bar for what is over by then
 _TIMED_ROWS = 100
 
 
-def lengths_of(dataset: Any, column: str, progress: bool) -> Ints:
+def lengths_of(dataset: Any, column: str, progress: bool) -> NDArray[Any]:
+    """In whichever type of integer needs no copy."""
     if isinstance(dataset, Split):
         return dataset.lengths
     if isinstance(dataset, Mapping) or not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")):
@@ -43,7 +44,7 @@ def lengths_of(dataset: Any, column: str, progress: bool) -> Ints:
         return lengths_file.encode(_scanned(dataset, column, progress, "it has a transform", advice))
 
     name = fingerprint([dataset._fingerprint, len(dataset), column])
-    return lengths_file.decode(remembered(name, 4 * len(dataset), find)).astype(np.int64)
+    return lengths_file.decode(remembered(name, 4 * len(dataset), find))
 
 
 @contextlib.contextmanager

@@ -37,8 +37,7 @@ class TrainerMixin:
         if args.train_sampling_strategy != "group_by_length" or not isinstance(dataset, Sized):
             return None
         column = getattr(self.processing_class, "model_input_names", ["input_ids"])[0]
-        with args.main_process_first(desc="finding lengths"):
-            lengths = lengths_of(dataset, column, progress=args.local_process_index == 0)
+        lengths = lengths_of(dataset, column, progress=args.local_process_index == 0)
         seed = args.seed if args.data_seed is None else args.data_seed
         return LengthGroupedSampler(lengths, batch_size * args.world_size, seed=seed)
 
