@@ -178,6 +178,11 @@ def test_csv_and_mds_as_sources_of_kept_columns(tmp_path):
     assert values(keeping(tmp_path / "c", table, ["day"])["train"], ["day"]) == [["2026-01-31"]]
 
 
+def test_a_file_that_cannot_be_read_is_not_blamed_on_a_kept_column(tmp_path):
+    with pytest.raises(raypipe.RaypipeError, match='seem to be separated by ";"'):
+        keeping(tmp_path, write(tmp_path / "in.csv", b"id;text\n1;w10\n"), ["id"])
+
+
 def test_a_kept_field_that_changes_its_type_is_named(tmp_path):
     as_jsonl(tmp_path / "in/a", RECORDS)
     assert keeping(tmp_path, tmp_path / "in", ["id"]).version == 1

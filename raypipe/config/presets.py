@@ -1,5 +1,6 @@
 """What each consumer needs of a dataset. docs/presets.md gives the reasons."""
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -51,8 +52,9 @@ def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
         if not preset or own.get("strategy", strategy) not in preset.strategies:
             return own
         own = {"strategy": strategy, **preset.packing, **own}
-        if "prefix" in preset.columns and isinstance(own["seq_len"], int):
-            own.setdefault("prefix_len", own["seq_len"] // 2)
+        if "prefix" in preset.columns:
+            with contextlib.suppress(TypeError, ValueError, OverflowError):  # its validation says why
+                own.setdefault("prefix_len", int(own["seq_len"]) // 2)
         return own
 
     def inheriting(split: Any) -> Any:

@@ -1,7 +1,7 @@
 """The types of the kept columns. All shards must agree on them, so the driver settles them first."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from raypipe.config import Config
@@ -12,6 +12,8 @@ from raypipe.pipeline.readers.base import Records, Request
 from raypipe.pipeline.readers.registry import READERS
 from raypipe.pipeline.readers.values import ABSENT, find
 
+_FILES_TRIED = 10
+
 
 def settle_types(
     kept: Mapping[str, str | None], config: Config, listings: Mapping[str, Listing]
@@ -21,18 +23,21 @@ def settle_types(
         return dict(kept)
     found: dict[str, set[str]] = {name: set() for name in kept}
     present: set[str] = set()
+    has_seen_all = True  # otherwise a unit will say what is wrong with a file, which is the likelier cause
     for source, listing in listings.items():
         if listing.files and (stored := listing.files[0].stored):
             for name in kept:
                 found[name].add(stored.recipe.columns.kept[name] or "str")
             present |= kept.keys()
             continue
-        for record in _first_records(source, config, listing):
+        records = _first_records(source, config, listing)
+        has_seen_all &= bool(records or not listing.files)
+        for record in records:
             values = {name: value for name in kept if (value := find(record, name)) is not ABSENT}
             present |= values.keys()
             for name, value in values.items():
                 found[name] |= set() if value is None else {type_of(value)}
-    for name in (name for name, kind in kept.items() if not kind and name not in present):
+    for name in (name for name, kind in kept.items() if not kind and name not in present and has_seen_all):
         raise ConfigError(
             f'keep_columns: no source has a field "{name}" in its first records. '
             "If only later ones have it, give its type, as in keep_columns: {id: str}."
@@ -44,14 +49,12 @@ def _common(types: set[str]) -> str:
     return "float" if types == {"int", "float"} else min(types) if len(types) == 1 else "str"
 
 
-def _first_records(source: str, config: Config, listing: Listing) -> Iterator[dict[str, Any]]:
+def _first_records(source: str, config: Config, listing: Listing) -> list[dict[str, Any]]:
     reading = config.reading(source)
-    for file in listing.files:
+    for file in listing.files[:_FILES_TRIED]:
         place = (file.on_driver, file.size, file.format, file.codec, 0, None, source, reading)
         request = Request(*place, reject=lambda *_: None, fields=wanted_fields(reading, config.keep_columns))
-        # A file that cannot be read is left to its unit, which says why.
-        with contextlib.suppress(Exception):
-            for records in READERS[file.format](request):
-                if isinstance(records, Records) and records.values:
-                    yield from records.values
-                    return
+        with contextlib.suppress(Exception):  # left to the file's unit, which explains it
+            if isinstance(records := next(READERS[file.format](request)), Records) and records.values:
+                return records.values
+    return []
