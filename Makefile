@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/python jobs/demo.py build/demo
 
 test: install-test
-	$(BIN)/pytest -m "not full"
+	$(BIN)/pytest -m "not full" --numprocesses 2 --dist loadfile
 
 test-full: install-full
 	$(BIN)/pytest -m full

@@ -227,6 +227,9 @@ def test_a_failed_build_leaves_no_thread_that_could_call_ray(build, tmp_path, mo
         honest(*arguments, **options)
 
     monkeypatch.setattr(StreamingExecutor, "shutdown", shutdown)
-    with pytest.raises(raypipe.RaypipeError, match="line 1"):
-        build(write(tmp_path / "in.jsonl", b"oops\n"))
+    for _ in range(20):  # about one time in six, Ray Data does all of its shutting down in this thread
+        with pytest.raises(raypipe.RaypipeError, match="line 1"):
+            build(write(tmp_path / "in.jsonl", b"oops\n"))
+        if late:
+            break
     assert late and not any(thread.is_alive() for thread in late)
