@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from build_speed import SEQ_LEN, TOKENIZER, parse, spread
+from build_run import start_workers
+from measuring import SEQ_LEN, TOKENIZER, parse, spread
 
 import raypipe
 
@@ -58,15 +59,6 @@ def main() -> None:
     ):
         shares = [100 * part / total for part, total in zip(times, whole, strict=True)]
         print(f"| {name} | {size / 1e6:,.0f} | {units} | {spread(times, 2)} | {spread(shares)} |")
-
-
-def start_workers(folder: Path) -> None:
-    """Ray starts its processes only when there is work, and that belongs to its start-up."""
-    (folder / "warm").mkdir()
-    for number in range(4 * int(ray.cluster_resources()["CPU"])):
-        (folder / f"warm/{number}.txt").write_text(f"{number} " * 400)
-    raypipe.build(folder / "warm", folder / "warm/out", tokenizer=TOKENIZER, unit_bytes=1000, progress=False)
-    shutil.rmtree(folder / "warm")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from build_speed import TOKENIZER, parse, run, spread
+from measuring import TOKENIZER, parse, run, spread
 
 import raypipe
 

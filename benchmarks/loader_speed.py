@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
-from build_speed import SEQ_LEN, TOKENIZER, parse, run, spread
 from loader_run import BATCH
-from slow_store import slow_store
+from measuring import SEQ_LEN, TOKENIZER, parse, run, spread
+from stores import slow_store
 
 import raypipe
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from build_speed import SEQ_LEN, TOKENIZER, parse, spread
+from measuring import SEQ_LEN, TOKENIZER, parse, spread
 
 import raypipe
 

@@ -21,8 +21,9 @@ pip:
   - pydantic>=2.10
   - pyyaml>=6
   - s3fs>=2025.3
-  - sentencepiece>=0.2.1
+  - sentencepiece>=0.2.3
   - tenacity>=8.2
   - tokenizers<0.24,>=0.23
+  - tokie<0.2,>=0.1.4
   - tqdm>=4.66
   - xxhash>=3.4

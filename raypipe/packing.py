@@ -42,11 +42,13 @@ class Cut:
             pieces = Ragged.gather(tokens.values, self.starts, self.stops)
             return Ragged(pieces.values, pieces.offsets[self.bounds])
 
+        origins = documents.origins
         return Rows(
             gathered(documents.input_ids),
             Ragged((self.stops - self.starts).astype(np.int32), self.bounds),
             None if documents.labels is None else gathered(documents.labels),
             {name: values.take(self.documents[self.bounds[:-1]]) for name, values in documents.kept.items()},
+            None if origins is None else Ragged(origins.values[self.documents], self.bounds),
         )
 
 

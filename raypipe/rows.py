@@ -1,7 +1,7 @@
 """Sequences held as one flat array plus offsets: the form tokens keep from tokenizer to trainer."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any, Self
 
@@ -135,30 +135,36 @@ class Rows:
     seq_lengths: Ragged
     labels: Ragged | None = None  # the ids, or IGNORED where a token is not to be learned
     kept: Mapping[str, pa.Array] = field(default_factory=dict)  # fields of the input, a value a row
+    origins: Ragged | None = None  # of the documents or pieces; known only while a dataset is built
 
     @classmethod
     def of_documents(cls, ids: Ragged, labels: Ragged | None, kept: Mapping[str, pa.Array]) -> Self:
         return cls(ids, Ragged(ids.lengths.astype(np.int32), np.arange(len(ids) + 1)), labels, kept)
+
+    def with_origins(self, origins: Ints | None) -> Self:
+        return self if origins is None else replace(self, origins=Ragged(origins, self.seq_lengths.offsets))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
         labels = [part.labels for part in parts if part.labels is not None]
+        origins = [part.origins for part in parts if part.origins is not None]
         return cls(
             Ragged.concat([part.input_ids for part in parts]),
             Ragged.concat([part.seq_lengths for part in parts]),
             Ragged.concat(labels) if labels else None,
             {name: pa.concat_arrays([part.kept[name] for part in parts]) for name in parts[0].kept},
+            Ragged.concat(origins) if len(origins) == len(parts) else None,
         )
 
     def __len__(self) -> int:
         return len(self.input_ids)
 
     def _each(self, change: Callable[[Any], Any], change_kept: Callable[[pa.Array], pa.Array]) -> Self:
-        labels = None if self.labels is None else change(self.labels)
+        labels, origins = (None if each is None else change(each) for each in (self.labels, self.origins))
         kept = {name: change_kept(values) for name, values in self.kept.items()}
-        return type(self)(change(self.input_ids), change(self.seq_lengths), labels, kept)
+        return type(self)(change(self.input_ids), change(self.seq_lengths), labels, kept, origins)
 
     def slice(self, start: int, stop: int) -> Self:
         return self._each(lambda ragged: ragged.slice(start, stop), lambda values: values[start:stop])

@@ -41,7 +41,7 @@ def version_stats(version: Version) -> dict[str, Any]:
         },
         "split_packing": recipe.split_packing,
         "mix": {split: _mix(shards) for split, shards in version.splits.items()},
-        "bad_record_list": list(islice(_bad_records(version.units), _LISTED)),
+        "bad_record_list": list(islice(bad_records(version.units), _LISTED)),
         "ignored_files": version.ignored_files,
         "notes": sorted({unit.note for unit in version.units if unit.note}),
     }
@@ -86,7 +86,7 @@ def _totals(units: Sequence[Unit], recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _bad_records(units: Sequence[Unit]) -> Iterator[dict[str, Any]]:
+def bad_records(units: Sequence[Unit]) -> Iterator[dict[str, Any]]:
     """A unit numbers lines from the start of its part, so those of the parts before it are added."""
     before: Counter[tuple[str, str]] = Counter()
     for unit in units:

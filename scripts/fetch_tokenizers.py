@@ -8,6 +8,7 @@ FILES = {
     "answerdotai/ModernBERT-base": _USUAL,
     "google-bert/bert-base-uncased": _USUAL,
     "FacebookAI/roberta-base": _USUAL,
+    "FacebookAI/xlm-roberta-base": _USUAL,
     "HuggingFaceTB/SmolLM2-135M-Instruct": _USUAL,
     "google-t5/t5-small": (*_USUAL, "spiece.model"),
 }

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -42,7 +43,7 @@ from hypothesis import HealthCheck, settings  # noqa: E402
 from tests import library  # noqa: E402
 from tests.proxy import Proxy  # noqa: E402
 from tests.service import Service  # noqa: E402
-from tests.support import GPT2, Bucket, free_port, jsonl, real_texts, write_jsonl  # noqa: E402
+from tests.support import GPT2, Bucket, free_port, hub_file, jsonl, real_texts, write, write_jsonl  # noqa: E402
 from tests.town import Town, job_settings, texts_of  # noqa: E402
 
 settings.register_profile(
@@ -129,6 +130,22 @@ def no_ray(monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def file_of(tmp_path_factory):
+    """The file of a tokenizer on the Hub, or of one that the zoo makes."""
+    from tests import tokenizer_zoo as zoo
+
+    folder, made = tmp_path_factory.mktemp("tokenizers"), zoo.MADE | zoo.OTHERS
+
+    @cache
+    def find(name):
+        if name in made:
+            return write(folder / name, made[name]())
+        return hub_file(zoo.T5, name) if name == "spiece.model" else hub_file(name)
+
+    return find
+
+
+@pytest.fixture(scope="session")
 def texts():
     return real_texts()
 
@@ -200,6 +217,19 @@ def remote_job(bucket):
     for name in "abcdefgh":
         bucket.put(f"in/{name}.jsonl", jsonl(texts_of(name)))
     return job_settings(f"{bucket.url}/in", f"{bucket.url}/out")
+
+
+@pytest.fixture
+def read(without_ray, tmp_path):
+    """Builds whole documents from one source, named web. The other keywords are that source's settings."""
+    import raypipe
+
+    def run(path, on_bad_record="fail", unit_bytes=1_000_000, job=None, **source):
+        settings = {"on_bad_record": on_bad_record, "unit_bytes": unit_bytes, "packing": {"strategy": "none"}}
+        settings |= {"output": tmp_path / "out", "tokenizer": GPT2, **(job or {})}
+        return raypipe.build(sources={"web": {"path": path, **source}}, progress=False, **settings)
+
+    return run
 
 
 @pytest.fixture

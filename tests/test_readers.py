@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import os
+import threading
 import zipfile
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe
+from raypipe.formats.zstd import zstd as zstd_library
 from tests.support import AWKWARD_TEXTS, gpt2_documents, jsonl, pieces, snapshot, write, write_jsonl, zstd
 
 TEXTS = AWKWARD_TEXTS
@@ -44,15 +46,14 @@ def arrow_stream(table, out):
         writer.write_table(table, max_chunksize=4)
 
 
-@pytest.fixture
-def read(build):
-    def run(path, on_bad_record="fail", unit_bytes=1_000_000, **source):
-        sources = {"web": {"path": path, **source}}
-        return build(
-            sources=sources, packing={"strategy": "none"}, on_bad_record=on_bad_record, unit_bytes=unit_bytes
-        )
+def array(texts, **style):
+    return json.dumps([{"id": [n, "]"], "text": text} for n, text in enumerate(texts)], **style).encode()
 
-    return run
+
+def long_window(data):
+    """As `zstd --long=31` writes to a pipe."""
+    compressor = zstd_library.ZstdCompressor(options={zstd_library.CompressionParameter.window_log: 31})
+    return compressor.compress(data) + compressor.flush()
 
 
 SAME_DOCUMENTS = {
@@ -62,6 +63,20 @@ SAME_DOCUMENTS = {
     "utf16.jsonl": (jsonl(TEXTS).decode().encode("utf-16"), {"encoding": "utf-16"}),
     "nan.json": (jsonl(TEXTS).replace(b'"id": 1,', b'"id": NaN,').replace(b'"id": 2,', b'"id": {},'), {}),
     "nested.jsonl": (jsonl([{"body": text} for text in TEXTS], "page"), {"text_field": "page.body"}),
+    "array.json": (array(TEXTS), {}),
+    "PRETTY.JSON": (b"\xef\xbb\xbf\r\n" + array(TEXTS, indent=2).replace(b"\n", b"\r\n") + b"\r\n", {}),
+    "nan-array.json": (array(TEXTS).replace(b"[1,", b"[NaN,").replace(b'[2, "]"]', b"-Infinity"), {}),
+    "arrays.json.gz": (gzip.compress(array(TEXTS[:5])) + gzip.compress(b"[]" + array(TEXTS[5:])), {}),
+    "lines.json.gz": (gzip.compress(jsonl(TEXTS)), {}),
+    "objects.json": ("\n".join(json.dumps({"text": text}, indent=2) for text in TEXTS).encode(), {}),
+    "utf16-array.json": (array(TEXTS).decode().encode("utf-16"), {"encoding": "utf-16"}),
+    "array.jsonl": (array(TEXTS), {"format": "json"}),
+    "marks.jsonl": (
+        b"".join(b"\xef\xbb\xbf" + part for part in (jsonl(TEXTS[:5]), b"\n", jsonl(TEXTS[5:]))),
+        {},
+    ),
+    "window.jsonl.zst": (long_window(jsonl(TEXTS)), {}),
+    "titled.csv": (b'Export of "May\r\n\r\n' + delimited(TEXTS), {"skip_lines": 1}),
     "no-extension": (jsonl(TEXTS), {"format": "jsonl"}),
     **{
         f"joined.jsonl.{name}": (compress(jsonl(TEXTS[:5])) + compress(jsonl(TEXTS[5:])), {})
@@ -121,11 +136,12 @@ def test_null_and_empty_texts_are_counted(read, tmp_path, name):
     assert data.stats["dropped_documents"] == {"null": 2, "empty": 1, "overflow": 0}
 
 
-@pytest.mark.parametrize("kind", ["jsonl", "txt", "parquet", "one-group.parquet"])
+@pytest.mark.parametrize("kind", ["jsonl", "json", "txt", "parquet", "one-group.parquet"])
 def test_a_large_file_is_split_into_units(read, tmp_path, texts, kind):
     texts = [" ".join(text.split()) for text in texts if text.strip()]
     data = {
         "jsonl": jsonl(texts),
+        "json": jsonl(texts),
         "txt": "\n".join(texts).encode(),
         "parquet": columnar(pq.write_table, texts, row_group_size=10),
         "one-group.parquet": columnar(pq.write_table, texts),
@@ -151,6 +167,36 @@ def test_small_files_are_bundled(build, tmp_path):
     assert (stats["units_built"], stats["documents"], stats["tokens"], stats["rows"]) == (1, 50, 200, 25)
 
 
+def test_small_remote_files_take_one_request_each_and_many_at_once(read, bucket, proxy):
+    for number in range(40):
+        bucket.put(f"in/{number:02}.json", array([f"file {number}"]))
+    together = threading.Barrier(8, timeout=60)
+
+    def wait_for_others(request):
+        if request.path.endswith(".json") and "/in/" in request.path:
+            together.wait()
+
+    proxy.fault = wait_for_others
+    data = read(f"{bucket.url}/in", storage_options=bucket.options | {"endpoint_url": proxy.url})
+    assert pieces(data["train"]) == gpt2_documents(f"file {number}" for number in range(40))
+    assert sum(request.path.endswith(".json") for request in proxy.requests) == 40
+
+
+def test_a_small_remote_file_that_changes_is_planned_again(read, bucket, proxy):
+    for name in "ab":
+        bucket.put(f"in/{name}.jsonl", jsonl([name]))
+
+    def change_it_first(request):
+        if request.path.endswith("b.jsonl"):
+            proxy.fault = lambda _: None
+            bucket.put("in/b.jsonl", jsonl(["c"]))
+
+    proxy.fault = change_it_first
+    options = bucket.options | {"endpoint_url": proxy.url}
+    assert pieces(read(f"{bucket.url}/in", storage_options=options)["train"]) == gpt2_documents("ac")
+    assert read(f"{bucket.url}/in", storage_options=options).version == 1
+
+
 BAD_LINES = {
     b'{"text": "cut': "not a JSON object on one line",
     b'{"content": "a", "id": 1}': r'no field "text" \(found: content, id\)\. Set sources\.web\.text_field',
@@ -172,6 +218,31 @@ def test_a_bad_record_names_its_file_line_and_cause(read, tmp_path, line):
     assert pieces(data["train"]) == gpt2_documents(["one", "two"])
     assert [(bad["file"], bad["record"]) for bad in data.stats["bad_record_list"]] == [(str(path), 3)]
     assert data.stats["bad_records"] == 1
+
+
+def test_a_bad_item_of_an_array(read, tmp_path):
+    path = write(tmp_path / "a.json", json.dumps([{"text": "one"}, {"body": 1}, "two"], indent=1).encode())
+    with pytest.raises(
+        raypipe.RaypipeError, match=r'a\.json, item 2, line 5: no field "text" \(found: body\)'
+    ):
+        read(path)
+    data = read(path, "skip")
+    assert pieces(data["train"]) == gpt2_documents(["one"])
+    assert [bad["record"] for bad in data.stats["bad_record_list"]] == [2, 3]
+
+
+@pytest.mark.parametrize("style", [{}, {"indent": 2}])
+def test_an_array_in_a_file_of_lines_names_the_setting(read, tmp_path, style):
+    with pytest.raises(raypipe.RaypipeError, match=r"line 1: .* set sources\.web\.format to json"):
+        read(write(tmp_path / "a.jsonl", array(TEXTS, **style)))
+
+
+def test_records_that_cross_blocks(read, tmp_path, texts):
+    cells = [f"{number}\n{text}" for number in range(30) for text in texts]
+    data = read(write(tmp_path / "a.csv", delimited(cells)), job={"formats": "mds"})
+    assert data.stats["text_bytes"] == len("".join(cells).encode()) > 4 << 20
+    assert data.stats["documents"] == len(cells)
+    assert pieces([data["train"][-1]]) == gpt2_documents(cells[-1:])
 
 
 def test_line_numbers_count_from_the_top_of_a_split_file(read, tmp_path):
@@ -203,7 +274,21 @@ UNREADABLE = {
         delimited(LINES[:3], delimiter=";"),
         r'separated by ";"\. Set sources\.web\.delimiter',
     ),
-    "title.csv": (b"Export\n" + delimited(LINES), "header must be the first line"),
+    "title.csv": (
+        b"Export\n" + delimited(LINES),
+        r"header seems to be on line 2\. Set sources\.web\.skip_lines to 1",
+    ),
+    "quoted.csv": (delimited(LINES, delimiter=";", quoting=csv.QUOTE_ALL), 'separated by ";"'),
+    "sep.csv": (b"sep=|\n" + delimited(LINES, delimiter="|"), r'skip_lines to 1\. .* separated by "\|"'),
+    "field.csv": (delimited(LINES, ("id", "body")), r'no field "text" \(found: id, body\)'),
+    "half.json": (halved(array(TEXTS)), "cut off"),
+    "open.json": (array(TEXTS)[:-1], "cut off"),
+    "more.json": (array(TEXTS) + b"\n" + jsonl(TEXTS), "more follows its JSON array"),
+    "comma.json": (
+        b'[{"text": "a"},\n{"text": "b"}\n{"text": "c"}]',
+        "item 2, line 2: the JSON is not valid",
+    ),
+    "old-mac.jsonl": (jsonl(TEXTS).replace(b"\n", b"\r"), "CR alone"),
     "twice.csv": (delimited(LINES, ("text", "text")), '2 columns named "text"'),
     "latin.csv": (b"text\ncaf\xe9\n", r"Set sources\.web\.encoding"),
     "utf16.txt": ("one\ntwo\n".encode("utf-16"), r"Set sources\.web\.encoding"),
@@ -218,6 +303,36 @@ def test_an_unreadable_file_fails_even_when_bad_records_are_skipped(read, tmp_pa
     data, message = UNREADABLE[name]
     with pytest.raises(raypipe.RaypipeError, match=f"{name}.*{message}"):
         read(write(tmp_path / name, data), on_bad_record="skip")
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "share", "passes"),
+    [
+        (100, 1, None, True),
+        (101, 909, None, True),
+        (101, 908, None, False),
+        (1, 9, 0.1, True),
+        (1, 8, 0.1, False),
+    ],
+)
+def test_skipping_stops_at_a_share(read, tmp_path, bad, good, share, passes):
+    path = write(tmp_path / "a.jsonl", jsonl(["fine"] * good) + b"oops\n" * bad)
+    if not passes:
+        message = rf"{bad} of the [0-9,]+ new records .* allows 10%.*a\.jsonl, record {good + 1}: not"
+        with pytest.raises(raypipe.RaypipeError, match=message):
+            read(path, "skip", job={"max_bad_share": share})
+        assert not (tmp_path / "out/README.md").exists()
+    stats = read(path, "skip", job={"max_bad_share": share if passes else 1}).stats
+    assert (stats["bad_records"], stats["documents"], stats["units_built"]) == (bad, good, passes)
+
+
+def test_the_share_is_of_what_a_version_adds(read, tmp_path):
+    write(tmp_path / "in/a.jsonl", jsonl(["fine"] * 100) + b"oops\n" * 20)
+    read(tmp_path / "in", "skip")
+    assert read(tmp_path / "in", "skip", job={"max_bad_share": 0}).version == 1
+    write(tmp_path / "in/b.jsonl", jsonl(["fine"]) + b"oops\n")
+    with pytest.raises(raypipe.RaypipeError, match="1 of the 2 new records"):
+        read(tmp_path / "in", "skip", job={"max_bad_share": 0.4})
 
 
 def test_a_build_with_nothing_left_fails(read, tmp_path):

@@ -1,9 +1,7 @@
 import json
-import random
 import shutil
 import sys
 import unicodedata
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,41 +12,17 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import raypipe
-from raypipe.config import load_config
 from raypipe.rows import Ragged
 from raypipe.tokenize import fast
 from raypipe.tokenize.encoder import Encoder, add_special_tokens
 from raypipe.tokenize.screen import Screen
-from raypipe.tokenizer_files import fetch_tokenizer
 from tests import tokenizer_zoo as zoo
+from tests.engines import encode, resolve
 from tests.support import EOS, GPT2, gpt2_documents, hub_file, pieces, write, write_jsonl
-from tests.tokenizer_zoo import BERT, MODERNBERT, ROBERTA, SMOLLM2, T5, reference_ids
+from tests.tokenizer_zoo import BERT, MODERNBERT, ROBERTA, SMOLLM2, T5, XLMR, random_strings, reference_ids
 
-FAST = [GPT2, MODERNBERT, ROBERTA, *zoo.MADE]
-
-
-@pytest.fixture(scope="session")
-def file_of(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tokenizers")
-
-    @cache
-    def find(name):
-        if name in zoo.MADE:
-            return write(folder / name, zoo.MADE[name]())
-        return hub_file(T5, name) if name == "spiece.model" else hub_file(name)
-
-    return find
-
-
-def resolve(name, **settings):
-    tokenizer = {"name": name, **settings}
-    return fetch_tokenizer(
-        load_config({"output": "out", "sources": {"a": "in"}, "tokenizer": tokenizer}).tokenizer, {}
-    )
-
-
-def encode(encoder, texts):
-    return [ids.tolist() for ids in encoder.encode(pa.array(texts, pa.large_string()))[0]]
+FAST = [GPT2, MODERNBERT, ROBERTA, SMOLLM2, *zoo.MADE]
+WORDWISE = [BERT, "cased.json", T5, XLMR]
 
 
 def stored(name, text, **settings):
@@ -62,8 +36,8 @@ def stored(name, text, **settings):
     [
         (GPT2, "gigatoken", [], [EOS]),
         (MODERNBERT, "gigatoken", [50281], [50282]),
-        (BERT, "tokenizers", [101], [102]),
-        (SMOLLM2, "tokenizers", [], [2]),
+        (BERT, "tokie", [101], [102]),
+        (SMOLLM2, "gigatoken", [], [2]),
         ("spiece.model", "sentencepiece", [], [1]),
         ("llama2.model", "gigatoken", [1], [2]),
     ],
@@ -82,21 +56,6 @@ def test_the_reference_engine_can_be_forced(build, corpus, texts):
     assert pieces(data["train"]) == gpt2_documents(texts)
 
 
-def random_strings(count):
-    atoms = [
-        *" \n\t\r=-*#/_.,'\"sSa0b1▁eé中の한ﬁक😀\x00\x1c\x85\u00a0\u2000\u3000\u200b\ufeff\u212a",
-        *"\u0301\u0323\u0338\u093c\u1112\u1161\u088f\u1dfb\u0d3b",
-        *["'s", "'LL", " the", "in", "<0x41>", "<s>", "</s>", "<unk>", "<sep>", "＜s＞", "<mask>", "[MASK]"],
-        *["[CLS]", "<|endoftext|>", "|||IP_ADDRESS|||", "[unused1]"],
-    ]
-    chance = random.Random(0)
-
-    def run():
-        return chance.choice(atoms) * chance.choice((1, 1, 1, 2, 3, chance.randrange(40)))
-
-    return ["".join(run() for _ in range(chance.randrange(6))) for _ in range(count)]
-
-
 @pytest.mark.parametrize("name", FAST)
 def test_the_fast_engine_equals_the_reference(file_of, texts, name):
     strings = [*texts, *random_strings(4000)]
@@ -106,13 +65,40 @@ def test_the_fast_engine_equals_the_reference(file_of, texts, name):
         assert encode(encoder, strings) == reference_ids(file_of(name), strings, special_text == "plain")
 
 
+@pytest.mark.parametrize("name", [*WORDWISE[:3], pytest.param(XLMR, marks=pytest.mark.full)])
+def test_tokie_equals_the_reference(file_of, texts, name):
+    strings = [*texts, *random_strings(4000)]
+    encoder = Encoder(resolve(file_of(name), eos=False, special_text="token"), fast=True)
+    assert encoder.engine == "tokie", encoder.note
+    assert encode(encoder, strings) == reference_ids(file_of(name), strings, plain=False)
+    plain = resolve(file_of(name), eos=False)
+    assert encode(Encoder(plain, fast=True), strings) == encode(Encoder(plain, fast=False), strings)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "reason"),
+    [
+        (BERT, {"normalizer": {"type": "Lowercase"}}, "normalizer"),
+        (BERT, {"pre_tokenizer": {"type": "Whitespace"}}, "pre-tokenizer"),
+        (T5, {"normalizer": {"type": "NFKC"}}, "normalizer"),
+        (T5, {"pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}}, "pre-tokenizer"),
+    ],
+)
+def test_tokie_runs_only_the_kinds_on_which_it_was_compared(tmp_path, name, changes, reason):
+    encoder = Encoder(resolve(write(tmp_path / "tokenizer.json", zoo.edited(name, **changes))), fast=True)
+    assert (encoder.engine, reason in encoder.note) == ("tokenizers", True)
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("name", [GPT2, MODERNBERT, "llama3.json", "llama2.model", "nfkc.model"])
+@pytest.mark.parametrize(
+    "name", [GPT2, MODERNBERT, SMOLLM2, "llama3.json", "llama2.model", "nfkc.model", *WORDWISE]
+)
 def test_the_fast_engine_equals_the_reference_on_every_code_point(file_of, name):
     encoder = Encoder(resolve(file_of(name), eos=False), fast=True)
+    assert encoder.note is None
     characters = [c for c in map(chr, range(sys.maxunicode + 1)) if unicodedata.category(c) != "Cs"]
     for at in range(0, len(characters), 100_000):
-        strings = [f"a{c}'s {c}1\u0301{c}\u0323" for c in characters[at : at + 100_000]]
+        strings = [f"a{c}'s  {c}1\u0301{c}\u0323 {c} A{c}b" for c in characters[at : at + 100_000]]
         assert encode(encoder, strings) == reference_ids(file_of(name), strings)
 
 

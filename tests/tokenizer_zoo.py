@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 from pathlib import Path
 
 import sentencepiece
@@ -15,6 +16,7 @@ BERT = "google-bert/bert-base-uncased"
 ROBERTA = "FacebookAI/roberta-base"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 T5 = "google-t5/t5-small"
+XLMR = "FacebookAI/xlm-roberta-base"
 
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -80,6 +82,48 @@ MADE = {
     "llama3.json": llama3_like,
     "fallback.json": byte_fallback_json,
 }
+
+
+def cased_bert():
+    normalizer = {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True}
+    return edited(BERT, normalizer=normalizer | {"lowercase": False, "strip_accents": None})
+
+
+OTHERS = {
+    "cased.json": cased_bert,
+    "phrases.model": lambda: train_sentencepiece(split_by_whitespace=False, split_by_unicode_script=False),
+}
+
+
+def random_strings(count):
+    atoms = [
+        *" \n\t\r=-*#/_.,'\"sSa0b1▁eé中の한ﬁक😀\x00\x1c\x85\u00a0\u2000\u3000\u200b\ufeff\u212a",
+        *"\u0301\u0323\u0338\u093c\u1112\u1161\u088f\u1dfb\u0d3b",
+        *["'s", "'LL", " the", "in", "<0x41>", "<s>", "</s>", "<unk>", "<sep>", "＜s＞", "<mask>", "[MASK]"],
+        *["[CLS]", "<|endoftext|>", "|||IP_ADDRESS|||", "[unused1]"],
+        *[
+            "00",
+            "Σ",
+            "ΑΣ",
+            "İ",
+            "²",
+            "٣",
+            "Ⅷ",
+            "𝟘",
+            "\x7f",
+            "\r\n",
+            "\u200d",
+            "##",
+            "<|im_end|>",
+            "<extra_id_0>",
+        ],
+    ]
+    chance = random.Random(0)
+
+    def run():
+        return chance.choice(atoms) * chance.choice((1, 1, 1, 2, 3, chance.randrange(40)))
+
+    return ["".join(run() for _ in range(chance.randrange(6))) for _ in range(count)]
 
 
 def reference_ids(path, texts, plain=True, template=False):

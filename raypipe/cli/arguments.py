@@ -30,8 +30,15 @@ def parser() -> ArgumentParser:
     submit.add_argument("--install", action="store_true", help="install raypipe's dependencies on the nodes")
 
     inspect = _takes_dataset(add(commands.inspect, "show a dataset's summary, or a row"))
-    inspect.add_argument("--row", type=int, metavar="N", help="also decode this row, counted from 0")
+    inspect.add_argument(
+        "--row", type=int, metavar="N", help="also decode and trace this row, counted from 0"
+    )
     inspect.add_argument("--split", help="the split that --row counts in (default train)")
+
+    report = _takes_dataset(add(commands.report, "write one page of figures, charts and decoded rows"))
+    report.add_argument(
+        "-o", "--output", dest="file", required=True, metavar="FILE.html", help="a path or URL"
+    )
 
     _takes_dataset(add(commands.verify, "read every shard and check it; the next build repairs bad ones"))
 

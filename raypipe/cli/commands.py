@@ -6,11 +6,12 @@ from typing import Any
 
 from raypipe import api
 from raypipe.config import Config, load_config, parse_overrides
-from raypipe.dataset.dataset import decode_row
+from raypipe.dataset.tracing import Tracer
 from raypipe.display import results, row_text, summary
 from raypipe.maintenance import pins
 from raypipe.maintenance.export import export as export_version
 from raypipe.maintenance.gc import collect
+from raypipe.maintenance.report import report as write_report
 from raypipe.maintenance.verify import verify as verify_version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.build import run_build
@@ -60,8 +61,17 @@ def inspect(arguments: Namespace) -> Result:
     text = summary(data.url, data.stats)
     if arguments.row is None:
         return Result(data.stats, text)
-    row = decode_row(data, arguments.split, arguments.row)
+    row = Tracer(data).row(arguments.split, arguments.row)
     return Result({**data.stats, "row": row}, f"{text}\n\n{row_text(row)}")
+
+
+def report(arguments: Namespace) -> Result:
+    with Progress(True) as progress:
+        progress.stage("Reading a sample")
+        figures = write_report(_store(arguments.output), arguments.version, Location.of(arguments.file))
+    return Result(
+        figures, f"Wrote {figures['report']}, on version {figures['version']} of {figures['output']}"
+    )
 
 
 def verify(arguments: Namespace) -> Result:

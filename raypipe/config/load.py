@@ -9,6 +9,7 @@ import fsspec
 import yaml
 from pydantic import BaseModel
 
+from raypipe.config import yaml_text
 from raypipe.config.schema import Config
 from raypipe.errors import ConfigError, describe, redact
 
@@ -18,26 +19,15 @@ _REQUIRED = {
 }
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        # PyYAML keeps the last of two equal keys, which would silently lose a source.
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is set twice', key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def _read_yaml(path: str) -> Any:
     name = redact(path)
     try:
         with fsspec.open(path, "rb", expand=False) as file:
-            return yaml.load(file, _Loader)
+            return yaml_text.parse(file.read(yaml_text.MOST_BYTES + 1))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{name}{line}: not valid YAML: {error.problem}") from None
+        kind = "too much for a config" if isinstance(error, yaml_text.OversizeError) else "not valid YAML"
+        raise ConfigError(f"{name}{line}: {kind}: {error.problem}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{name}: not valid YAML: {describe(error)}. Save it as UTF-8.") from None
     except Exception as error:
@@ -85,8 +75,10 @@ def parse_overrides(assignments: Iterable[str]) -> list[tuple[str, Any]]:
         if not (key.strip() and equals):
             raise ConfigError(f'An override is dotted.key=value, not "{assignment}".')
         try:
-            value = yaml.load(text, _Loader)
-        except yaml.YAMLError:
+            value = yaml_text.parse(text)
+        except yaml_text.OversizeError as error:
+            raise ConfigError(f"{key}: too much for a setting: {error.problem}") from None
+        except (yaml.YAMLError, ValueError):
             value = text
         overrides.append((key.strip(), value))
     return overrides

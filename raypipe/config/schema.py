@@ -19,7 +19,7 @@ from pydantic import (
 from raypipe.config.loader import storable
 from raypipe.config.packing import PackingConfig, SplitConfig
 from raypipe.config.presets import PRESETS, PresetName, with_defaults
-from raypipe.config.section import Count, Section, Share, Text, listed
+from raypipe.config.section import Count, Quantity, Section, Share, Text, listed
 from raypipe.config.sources import ReadConfig, SourceConfig
 
 ColumnType = Literal["str", "int", "float", "bool"]
@@ -130,6 +130,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     unit_bytes: Annotated[ByteSize, Field(ge=1000)] = ByteSize(32_000_000)
     on_bad_record: Literal["fail", "skip"] = "fail"
+    max_bad_share: Annotated[Quantity, Field(le=1)] | None = None
     on_deleted_input: Literal["fail", "keep", "drop"] = "fail"
     preset: PresetName | None = None
     storage_options: dict[str, Any] = Field({}, repr=False)

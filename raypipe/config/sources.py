@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
-from raypipe.config.section import Count, Quantity, Section, Text, listed
+from raypipe.config.section import Count, Natural, Quantity, Section, Text, listed
 
 Kind = Literal["text", "messages", "prompt_completion", "auto"]
 
@@ -23,11 +23,14 @@ class ReadConfig(Section):
     messages_field: Text = "messages"
     prompt_field: Text = "prompt"
     completion_field: Text = "completion"
-    format: Literal["jsonl", "parquet", "arrow", "csv", "tsv", "text", "mds"] | None = None
+    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "mds"] | None = None
     sample_by: Literal["line", "document"] = "line"
     encoding: str = "utf-8"
     delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$')] | None = None
     quoting: bool = True
+    skip_lines: Natural = 0
+    max_record_bytes: Annotated[ByteSize, Field(ge=1000, le=2_000_000_000)] = ByteSize(256_000_000)
+    max_stretch_bytes: Annotated[ByteSize, Field(ge=1000)] = ByteSize(24_000_000)
 
     @field_validator("encoding")
     @classmethod

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 from raypipe.dataset.split import Split
@@ -10,9 +9,7 @@ from raypipe.display import html_summary
 from raypipe.errors import ConfigError
 from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
-from raypipe.rows import offsets_of
 from raypipe.stats import version_stats
-from raypipe.tokenize.reference import load_reference
 
 
 class NoSuchSplitError(ConfigError, KeyError):
@@ -59,26 +56,3 @@ class Dataset(Mapping[str, Split]):
     def _repr_html_(self) -> str:
         lengths = {name: split._shards.sampled_lengths() for name, split in self.items() if len(split)}
         return html_summary(self.url, self.stats, lengths)
-
-
-def decode_row(dataset: Dataset, split: str | None, index: int) -> dict[str, Any]:
-    """A row with the text of each document or piece in it. The split defaults to train, else the first."""
-    split = split or ("train" if "train" in dataset else next(iter(dataset)))
-    try:
-        row = dataset[split][index]
-    except IndexError as error:
-        raise ConfigError(f"{split}: {error}") from None
-    version = dataset._version
-    tokenizer = load_reference(version.recipe.tokenizer.kind, dataset._store.get(version.tokenizer.file))
-    ids = row["input_ids"].tolist()
-    return {
-        "split": split,
-        "row": index,
-        "length": row["length"],
-        "input_ids": ids,
-        "seq_lengths": row["seq_lengths"].tolist(),
-        "pieces": [
-            {"start": start, "stop": stop, "text": tokenizer.decode(ids[start:stop])}
-            for start, stop in pairwise(offsets_of(row["seq_lengths"]).tolist())
-        ],
-    }

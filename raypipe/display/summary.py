@@ -102,14 +102,21 @@ def summary(place: str, stats: Mapping[str, Any]) -> str:
     return printable("\n".join(lines))
 
 
+def piece_origin(piece: Mapping[str, Any]) -> str:
+    return f", from {piece['file']}, record {piece['record']}" if piece["file"] else ""
+
+
+def row_heading(row: Mapping[str, Any]) -> str:
+    size = f"{plural(row['length'], 'token')} in {plural(len(row['pieces']), 'piece')}"
+    return f"Row {row['row']:,} of {row['split']}: {size}, from the source {row['source']}"
+
+
 def row_text(row: Mapping[str, Any]) -> str:
-    count = len(row["pieces"])
-    lines = [
-        f"Row {row['row']:,} of {row['split']}: {plural(row['length'], 'token')} in {plural(count, 'piece')}"
-    ]
+    lines, count = [row_heading(row)], len(row["pieces"])
+    if not row["pieces"][0]["file"]:
+        lines.append("Its shard was stored without origins. It was built from:")
+        lines += labelled(listed("", len(row["files"]), row["files"]))
     for number, piece in enumerate(row["pieces"], 1):
-        lines += [
-            f"--- piece {number} of {count}, tokens {piece['start']}:{piece['stop']} ---",
-            piece["text"],
-        ]
+        place = f"tokens {piece['start']}:{piece['stop']}{piece_origin(piece)}"
+        lines += [f"--- piece {number} of {count}, {place} ---", piece["text"]]
     return printable("\n".join(lines))

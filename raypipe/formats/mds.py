@@ -5,6 +5,7 @@ description, and the rows.
 """
 
 import hashlib
+import io
 import json
 import struct
 from collections.abc import Iterable
@@ -25,7 +26,7 @@ from raypipe.rows import Rows
 from raypipe.storage import Location
 
 
-class MdsDetails(msgspec.Struct, frozen=True):
+class MdsDetails(msgspec.Struct, frozen=True, gc=False):
     """What an index says of a shard, besides its name and the size of its file."""
 
     raw_bytes: int
@@ -73,8 +74,9 @@ def encode(table: pa.Table, columns: Columns, config: MdsConfig) -> tuple[bytes,
 def index(shards: Iterable[tuple[str, int, int, MdsDetails]], columns: Columns, config: MdsConfig) -> bytes:
     """index.json for shards given as (path from the index's folder, rows, file size, details)."""
     description = _description(columns, config)
-    entries = []
-    for path, rows, size, details in shards:
+    encode, text = json.JSONEncoder(sort_keys=True).encode, io.BytesIO()
+    text.write(b'{"shards": [')
+    for number, (path, rows, size, details) in enumerate(shards):
         raw = {
             "basename": path.removesuffix(".zstd"),
             "bytes": details.raw_bytes,
@@ -83,8 +85,10 @@ def index(shards: Iterable[tuple[str, int, int, MdsDetails]], columns: Columns, 
         packed = (
             {"basename": path, "bytes": size, "hashes": details.zip_hashes} if config.compression else None
         )
-        entries.append({**description, "samples": rows, "raw_data": raw, "zip_data": packed})
-    return json.dumps({"shards": entries, "version": 2}, sort_keys=True).encode()
+        entry = encode({**description, "samples": rows, "raw_data": raw, "zip_data": packed})
+        text.write(f"{', ' if number else ''}{entry}".encode())
+    text.write(b'], "version": 2}')
+    return text.getvalue()
 
 
 def check(data: bytes, details: MdsDetails, config: MdsConfig) -> None:

@@ -61,8 +61,8 @@ def collect(store: Store, keep: int, delete: bool, progress: Progress) -> dict[s
         "pins": pins_of(inventory),
         "versions": garbage.versions,
         "files": paths,
-        "bytes": sum(inventory.files[path]["size"] for path in paths),
-        "unfinished_bytes": sum(inventory.files[path]["size"] for path in garbage.unfinished),
+        "bytes": sum(inventory.files[path].size for path in paths),
+        "unfinished_bytes": sum(inventory.files[path].size for path in garbage.unfinished),
     }
 
 

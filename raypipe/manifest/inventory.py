@@ -5,21 +5,30 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from msgspec import Struct
+
 from raypipe.manifest import layout
 from raypipe.manifest.records import StoredFile, Version
-from raypipe.storage import Info, Location, files_below, modified
+from raypipe.storage import Location, files_below, modified
+
+
+class Entry(Struct, gc=False):
+    """A tenth of the size of what a listing says of a file, and there may be millions."""
+
+    size: int
+    written: float
 
 
 @dataclass(frozen=True)
 class Inventory:
-    files: dict[str, Info]  # by path from the root
+    files: dict[str, Entry]  # by path from the root
 
     @classmethod
     def of(cls, root: Location) -> Self:
         # Records first: whatever a listed record names was written before it, and so is listed too.
         return cls(
             {
-                path.removeprefix(f"{root.path}/"): info
+                path.removeprefix(f"{root.path}/"): Entry(info["size"], modified(info))
                 for folder in (layout.STATE, *layout.FORMAT_FOLDERS)
                 for path, info in files_below(root / folder).items()
             }
@@ -29,7 +38,7 @@ class Inventory:
         return filter(None, map(pattern.fullmatch, self.files))
 
     def written(self, path: str) -> float:
-        return modified(self.files[path])
+        return self.files[path].written
 
     @property
     def versions(self) -> list[int]:
@@ -45,7 +54,7 @@ class Inventory:
         for file in files:
             if file.path not in self.files:
                 return file.path, "missing"
-            if self.files[file.path]["size"] != file.bytes or layout.damage(file.path) in self.files:
+            if self.files[file.path].size != file.bytes or layout.damage(file.path) in self.files:
                 return file.path, "damaged"
         return None
 

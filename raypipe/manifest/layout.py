@@ -12,6 +12,7 @@ CARD_STAND_IN = ".huggingface.yaml"
 EXPORT = f"{STATE}/export.json"
 POOL = f"{STATE}/pool"
 LOCKS = f"{STATE}/locks"
+RUNS = f"{STATE}/runs"
 VERSIONS = f"{STATE}/versions"
 
 _OWN = re.escape(STATE)
@@ -26,9 +27,11 @@ SHARD = re.compile(rf"(parquet|mds)/{_STEM}-{_HASH}\.(parquet|mds|mds\.zstd)")
 MEGATRON_TOKENS = re.compile(rf"megatron/{_STEM}-[0-9a-f]{{16}}-{_HASH}\.bin")
 MEGATRON_INDEX = re.compile(rf"megatron/{_STEM}-{_HASH}-[0-9a-f]{{16}}\.idx")
 POOL_FILE = re.compile(rf"{_OWN}/pool/(?P<tag>[0-9a-f]{{12}})-[0-9]{{3,}}-{_HASH}\.arrow")
-SIDE_FILE = re.compile(rf"{_OWN}/(lengths|tokenizers)/{_HASH}\.(u32|json|model)")
+SIDE_FILE = re.compile(rf"{_OWN}/(lengths|origins|tokenizers)/{_HASH}\.(u32|zst|json|model)")
 HASHED = (SHARD, MEGATRON_TOKENS, MEGATRON_INDEX, POOL_FILE, SIDE_FILE)
-SCRATCH = re.compile(rf"{_OWN}/staging/raypipe-[\w.-]+\.parquet|.*/\.[0-9a-f]{{32}}\.draft")
+SCRATCH = re.compile(
+    rf"{_OWN}/staging/(raypipe-[\w.-]+\.parquet|[0-9a-f]{{32}}\.(piece|cuts))|.*/\.[0-9a-f]{{32}}\.draft"
+)
 
 
 def version(number: int) -> str:
@@ -44,8 +47,18 @@ def unit_keys(paths: Iterable[str]) -> list[str]:
     return [match[1] for match in map(UNIT.fullmatch, paths) if match]
 
 
+def piece(key: str) -> str:
+    """Some records of a large compressed input, until they are tokenized."""
+    return f"{STATE}/staging/{key}.piece"
+
+
+def cuts(key: str) -> str:
+    """The list of such an input's pieces, once all are written."""
+    return f"{STATE}/staging/{key}.cuts"
+
+
 def run(run_id: str) -> str:
-    return f"{STATE}/runs/{run_id}.json"
+    return f"{RUNS}/{run_id}.json"
 
 
 def pin(number: int, name: str) -> str:

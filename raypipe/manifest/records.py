@@ -11,16 +11,19 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from msgspec import Meta, Struct, field
 
-from raypipe.config import MdsConfig, PackingConfig
+from raypipe.config import MdsConfig, PackingConfig, ParquetConfig
 from raypipe.formats.columns import Columns
 from raypipe.formats.mds import MdsDetails
 from raypipe.tokenize.spec import TokenRules
 
 FORMAT = 2  # the highest that this release reads
 
-Natural = Annotated[int, Meta(ge=0)]
+_FIRST_PACKING_KEYS = {"strategy", "seq_len", "overflow"}  # every release stores these
+
+Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # No part may be empty or "..", so a record cannot point outside its dataset.
 InnerPath = Annotated[str, Meta(pattern=r"\A\.?\w[\w.-]*(/\w[\w.-]*)*\Z")]
+Name = Annotated[str, Meta(pattern=r"\A\w[\w.-]*\Z")]  # becomes a folder
 
 
 class Quota(Struct, frozen=True):
@@ -37,7 +40,7 @@ class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
     tokenizer: TokenRules
     packing: dict[str, Any]
     formats: dict[str, dict[str, Any]]  # each format's settings
-    splits: dict[str, float]
+    splits: dict[Name, float]
     seed: int
     sources: dict[str, dict[str, Any]]  # how each is read, not where it is
     split_packing: dict[str, dict[str, Any]] = {}  # where it differs from `packing`
@@ -60,9 +63,7 @@ class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
     @property
     def format(self) -> int:
         """The lowest that holds it, so that earlier releases read what they can and refuse the rest."""
-        is_plain = (
-            self.packing.keys() == {"strategy", "seq_len", "overflow"} and "megatron" not in self.formats
-        )
+        is_plain = self.packing.keys() == _FIRST_PACKING_KEYS and "megatron" not in self.formats
         additions = (self.split_packing, self.quotas, self.own_columns, self.preset)
         return 1 if is_plain and not any(additions) else 2
 
@@ -71,17 +72,18 @@ class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
         return MdsConfig.checked(self.formats["mds"])
 
 
-class Part(Struct, frozen=True, omit_defaults=True):
-    """An input file, or a range of it: bytes for lines of text, rows for Parquet."""
+class Part(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An input file, or a range of it: bytes for lines of text, rows for Parquet, or records."""
 
     file: str
     stamp: str  # size and ETag or modification time
     bytes: Natural  # this part's share of the file's size
     start: Natural = 0
     stop: Natural | None = None
+    records: bool = False  # the range is of the lines or items in a file that can be read only from its top
 
 
-class StoredFile(Struct, frozen=True):
+class StoredFile(Struct, frozen=True, gc=False):
     path: InnerPath  # from the dataset's root
     bytes: Natural
     digest: str
@@ -98,7 +100,7 @@ class MegatronFile(StoredFile, frozen=True):
     pieces: StoredFile  # the lengths of the documents or pieces in all rows
 
 
-class Shard(Struct, frozen=True, omit_defaults=True):
+class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
     """Some rows, once in each format. In a pool, the rows that can be drawn from some documents."""
 
     split: str
@@ -110,15 +112,21 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     mds: MdsFile | None = None
     megatron: MegatronFile | None = None
     pool: StoredFile | None = None
+    origins: StoredFile | None = None  # the record that each document or piece came from
+
+    @property
+    def content(self) -> "Shard":
+        """What stays the same if a shard that was stored without origins is built again."""
+        return msgspec.structs.replace(self, origins=None)
 
     @property
     def files(self) -> list[StoredFile]:
         side_files = (self.megatron.index, self.megatron.pieces) if self.megatron else ()
-        files = (self.lengths, self.parquet, self.mds, self.megatron, *side_files, self.pool)
+        files = (self.lengths, self.parquet, self.mds, self.megatron, *side_files, self.pool, self.origins)
         return list({file.path: file for file in files if file}.values())
 
 
-class Counts(Struct, omit_defaults=True):
+class Counts(Struct, omit_defaults=True, gc=False):
     """What went in and what was left out. What was written is counted in the shards."""
 
     records: Natural = 0
@@ -170,11 +178,11 @@ class BadRecord(Struct, frozen=True):
     cause: str
 
 
-class Unit(Struct, frozen=True, omit_defaults=True):
+class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     """A finished unit. Storing this record commits it."""
 
     key: str
-    source: str
+    source: Name
     parts: tuple[Part, ...]
     extents: tuple[Natural, ...]  # the lines or rows in each part
     counts: Counts
@@ -222,6 +230,24 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     loader: dict[str, Any] = {}  # defaults for those who read it
     pool: tuple[Unit, ...] = ()  # with quotas, the units that `units` were drawn from. Only builds read them
 
+    def check(self) -> None:
+        """Raises ValueError where the parts of a decoded record do not fit together."""
+        recipe, splits = self.recipe, self.recipe.packings
+        if not (splits and {"parquet", "mds", "megatron"} >= recipe.formats.keys() > set()):
+            raise ValueError("it has no split, or no known format")
+        if not all(
+            each.keys() >= _FIRST_PACKING_KEYS for each in (recipe.packing, *recipe.split_packing.values())
+        ):
+            raise ValueError("its packing is incomplete")
+        MdsConfig.checked(recipe.formats.get("mds", {}))
+        ParquetConfig.checked(recipe.formats.get("parquet", {}))
+        for unit in (*self.units, *self.pool):
+            parts = len(unit.parts)
+            if not 0 < parts == len(unit.extents) or any(bad.part >= parts for bad in unit.bad_records):
+                raise ValueError(f"the inputs of the unit {unit.key} do not match its records")
+            if any(shard.split not in splits for shard in unit.shards):
+                raise ValueError(f"the unit {unit.key} has a shard of an unknown split")
+
     @property
     def tokenized(self) -> tuple[Unit, ...]:
         """The units that were made from the inputs."""
@@ -237,5 +263,5 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
         found: dict[str, list[tuple[str, Shard]]] = {split: [] for split in self.recipe.splits}
         for unit in self.units:
             for shard in unit.shards:
-                found.setdefault(shard.split, []).append((unit.source, shard))
+                found[shard.split].append((unit.source, shard))
         return found

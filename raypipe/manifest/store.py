@@ -54,7 +54,9 @@ class Store:
                     f"{self.root} is in format {found}, and this raypipe reads up to {FORMAT}. "
                     "Upgrade raypipe."
                 )
-            return msgspec.json.decode(data, type=Version)
+            version = msgspec.json.decode(data, type=Version)
+            version.check()
+            return version
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise RaypipeError(
                 f"{file} is damaged: {error}. Restore it, or delete it and build again."

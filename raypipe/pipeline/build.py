@@ -3,7 +3,6 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from raypipe.config import Config
@@ -14,8 +13,9 @@ from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import Unit, Version
 from raypipe.pipeline.cluster import Connection, check_address
 from raypipe.pipeline.execute import execute
+from raypipe.pipeline.inflating import discard, piece_tasks
 from raypipe.pipeline.output import check_output
-from raypipe.pipeline.plan import Plan, finished
+from raypipe.pipeline.plan import Plan, with_finished
 from raypipe.pipeline.prepare import Setup
 from raypipe.pipeline.progress import Progress
 from raypipe.pipeline.publish import LostFileError, OvertakenError, publish
@@ -24,7 +24,6 @@ from raypipe.pipeline.runs import Run
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Job
 from raypipe.pipeline.views import write_stand_in, write_views
-from raypipe.prefetch import prefetched
 
 _MOST_SETBACKS = 3
 
@@ -103,13 +102,14 @@ class _Build:
             previous = check_output(self._store, self._setup.job.recipe, self._rebuild)
         self._output_is_ours |= previous is not None
         job, plan = self._setup.plan(previous, self._rebuild, self._scratch, stages)
-        units, pool = self._build(job, plan, plan.steps), []
+        units, pool = self._tokenized(job, plan), []
         if job.recipe.quotas:
             self._progress.stage("Drawing")
             with stages("plan"):
                 draws, pool = plan_draws(self._store, job.recipe, units), units
                 known = {unit.key: unit for unit in previous.units} if previous else {}
-                steps = list(prefetched(partial(self._settle, plan, known), draws, threads=16, depth=64))
+                steps = [_if_published(plan, known, draw) for draw in draws]
+                steps = with_finished(self._store, plan.inventory, steps, job.skip_bad_records)
             units = self._build(job, plan, steps)
         self._output_is_ours = True
         self._progress.stage("Finishing")
@@ -118,13 +118,26 @@ class _Build:
             write_views(self._store, version, inventory)
         return plan, version, inventory
 
-    def _settle(self, plan: Plan, published: dict[str, Unit], draw: Task) -> Unit | Task:
-        if (unit := published.get(draw.key)) and not (plan.inventory.fault(unit.files) or unit.imbalance()):
-            return unit
-        return finished(self._store, plan.inventory, draw) or draw
+    def _tokenized(self, job: Job, plan: Plan) -> list[Unit]:
+        steps: list[Unit | Task] = []
+        inflated = list(plan.inflated)
+        for step, unit in zip(plan.steps, self._build(job, plan, plan.steps), strict=True):
+            if isinstance(step, Task) and step.is_uncut:
+                inflated.append((step, unit.parts))
+                self._run.built.remove(step.key)
+                steps += piece_tasks(job.recipe, step, unit.parts)
+            else:
+                steps.append(unit)
+        units = self._build(
+            job, plan, with_finished(self._store, plan.inventory, steps, job.skip_bad_records)
+        )
+        for task, parts in inflated:
+            discard(self._store, job.recipe, task, parts)
+        return units
 
     def _build(self, job: Job, plan: Plan, steps: Sequence[Unit | Task]) -> list[Unit]:
-        tasks = [step for step in steps if isinstance(step, Task)]
+        # Files to inflate go first, since more work waits for them.
+        tasks = sorted((step for step in steps if isinstance(step, Task)), key=lambda task: not task.is_uncut)
         built = self._execute(job, plan, tasks) if tasks else {}
         return [step if isinstance(step, Unit) else built[step.key] for step in steps]
 
@@ -142,6 +155,11 @@ class _Build:
         for mark in rewritten & plan.inventory.files.keys():
             (root / mark).remove()
         return built
+
+
+def _if_published(plan: Plan, published: dict[str, Unit], draw: Task) -> Unit | Task:
+    unit = published.get(draw.key)
+    return unit if unit and not (plan.inventory.fault(unit.files) or unit.imbalance()) else draw
 
 
 @contextlib.contextmanager

@@ -68,7 +68,7 @@ def render(version: Version) -> bytes:
         ]
     split = max(stats["splits"], key=lambda name: stats["splits"][name]["rows"])
     return _CARD.format(
-        front_matter=yaml.safe_dump(front_matter, sort_keys=False),
+        front_matter=yaml.dump(front_matter, Dumper=yaml.CSafeDumper, sort_keys=False),
         version=version.number,
         tokenizer=_as_text(version.tokenizer.name),
         **{key: f"`{stats['tokenizer'][key]}`" for key in ("prefix", "suffix")},

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from raypipe.errors import DamageError, InputChangedError, MissingFileError
+from raypipe.formats import origins
 from raypipe.manifest import layout
 from raypipe.manifest.records import Recipe, StoredFile, Unit
 from raypipe.manifest.store import Store
@@ -37,6 +38,10 @@ def run_draw(store: Store, recipe: Recipe, draw: Draw, watch: Stopwatch) -> Unit
                 continue
             with watch("read"):
                 documents = read_pool(_get(store, shard.pool), recipe)
+                if shard.origins:
+                    documents = documents.with_origins(
+                        origins.decode(_get(store, shard.origins), None).values
+                    )
             with watch("pack"):
                 rows = cut(documents.input_ids.offsets, packing, recipe.seed)[0]
                 rows = rows.take(np.sort(drawing_order(recipe, shard)[:count]))

@@ -12,10 +12,9 @@ from raypipe.config import ParquetConfig, ReadConfig
 from raypipe.formats import lengths, mds, megatron, parquet
 from raypipe.manifest.records import Part, Recipe
 from raypipe.packing import cut
-from raypipe.pipeline.readers.base import Request
+from raypipe.pipeline.readers.base import Request, is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
-from raypipe.pipeline.readers.registry import splits_by_bytes
-from raypipe.pipeline.tasks import Task
+from raypipe.pipeline.tasks import Task, splits_by_bytes
 from raypipe.pipeline.unit import Attempt, Job, Repacking
 from raypipe.rows import Rows, offsets_of, spans
 from raypipe.timing import Stopwatch
@@ -79,7 +78,9 @@ def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]
     for position in (np.arange(_SPOTS) * starts[-1] // _SPOTS).tolist() if starts[-1] else ():
         index = int(np.searchsorted(starts, position, side="right")) - 1
         part, file = pieces[index]
-        if part.bytes > _SPOT_BYTES and splits_by_bytes(file.format, file.codec, reading):
+        if part.records:  # only the top of such a file is at hand
+            part = Part(file.name, file.stamp, file.size)
+        elif part.bytes > _SPOT_BYTES and splits_by_bytes(file, reading):
             start = part.start + position - int(starts[index])
             part = msgspec.structs.replace(part, start=start, stop=min(start + _SPOT_BYTES, file.size))
         file = replace(file, location=file.on_driver)
@@ -125,7 +126,7 @@ def _stored_spot(job: Job, task: Task) -> _Spot:
 def _input_read(request: Request, task: Task, text_bytes: int) -> float:
     """The bytes of the file that the text read so far took up."""
     (part,), (file,) = task.parts, task.files
-    if splits_by_bytes(file.format, file.codec, request.config) or file.format == "mds":
+    if file.format == "mds" or (request.line_bytes and not file.codec and is_utf8(request.config)):
         return request.line_bytes
     if file.format == "parquet":
         rows, sizes = (

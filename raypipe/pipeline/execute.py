@@ -33,7 +33,10 @@ def execute(
     A failure ends the run at once. A changed input is raised only when the other units are done.
     """
     progress.stage("Waiting for Ray")
-    progress.say(f"Building {plural(len(tasks), 'unit')} on Ray")
+    uncut = sum(task.is_uncut for task in tasks)
+    work = [f"inflating {plural(uncut, 'large file')}"] * bool(uncut)
+    work += [f"building {plural(len(tasks) - uncut, 'unit')}"] * (len(tasks) > uncut)
+    progress.say(f"{' and '.join(work).capitalize()} on Ray")
     connection.open()
     import ray
 

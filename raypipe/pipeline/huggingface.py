@@ -80,8 +80,8 @@ def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile]
     if not format or is_expression or getattr(settings, "filters", None) or getattr(settings, "field", None):
         return None
     urls = settings.data_files[_choose_split(list(map(str, settings.data_files)), name, source)]
-    # A .json file may hold one array, which `datasets` reads and the line reader does not.
-    if any(format_and_codec(url)[0] != format or re.search(r"\.json(\.\w+)?$", url) for url in urls):
+    # Not .json either: `datasets` makes rows of more kinds of JSON than our reader does.
+    if any(format_and_codec(url)[0] != format for url in urls):
         return None
 
     def describe_file(url: str) -> InputFile:

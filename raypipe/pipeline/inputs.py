@@ -31,7 +31,7 @@ class StoredShard:
     split: str | None  # if its documents stay in theirs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class InputFile:
     name: str  # identifies the file from run to run; holds no secret
     label: str  # its path below the source's root, which is the same wherever the source is kept
@@ -40,6 +40,7 @@ class InputFile:
     stamp: str
     format: str
     codec: str | None = None
+    inflated_size: int | None = None  # where an index gives it
     staged_from: str | None = None  # a file on the driver that must be copied to `location` first
     stored: StoredShard | None = None
 
@@ -84,19 +85,20 @@ def list_paths(
                 continue
             below = path.removeprefix(root.path).lstrip("/")
             format, codec = format_and_codec(redact(path))
-            format = source.format or format
+            format, inflated_size = source.format or format, None
             is_data = path == location.path or not (
                 _NOT_DATA.search(below) or _describes_saved_dataset(path, matches)
             )
             if shards is not None:
-                is_data, codec = path in shards, shards.get(path)
+                is_data, (codec, inflated_size) = path in shards, shards.get(path, (None, None))
             if not is_data:
                 ignored[str(file)] = "not data"
             elif format is None:
                 ignored[str(file)] = f"unknown extension; sources.{name}.format would read it"
             else:
                 label = f"{index}/{below}" if len(paths) > 1 else below
-                first = files.setdefault(str(file), input_file(str(file), label, file, info, format, codec))
+                found = input_file(str(file), label, file, info, format, codec, inflated_size)
+                first = files.setdefault(found.name, found)
                 if first.location.path != path:
                     raise ConfigError(
                         f"sources.{name}: two URLs for {file} differ only in their query, which is not "
@@ -118,7 +120,13 @@ def _was_emptied(location: Location, published: Collection[str] | None) -> bool:
 
 
 def input_file(
-    name: str, label: str, location: Location, info: Info | None, format: str, codec: str | None = None
+    name: str,
+    label: str,
+    location: Location,
+    info: Info | None,
+    format: str,
+    codec: str | None = None,
+    inflated_size: int | None = None,
 ) -> InputFile:
     if info is None or info["type"] != "file":
         raise ConfigError(f"{location} is missing, a broken link or a pipe. Inputs must be ordinary files.")
@@ -126,7 +134,7 @@ def input_file(
         raise ConfigError(f"The server does not give the size of {location}. Download the file first.")
     if codec and format == "parquet":
         raise ConfigError(f"{location} is Parquet inside a .{codec} archive. Unpack it first.")
-    return InputFile(name, label, location, info["size"], stamp(info), format, codec)
+    return InputFile(name, label, location, info["size"], stamp(info), format, codec, inflated_size)
 
 
 def _describes_saved_dataset(path: str, matches: dict[str, Info]) -> bool:

@@ -53,7 +53,12 @@ def _first_records(source: str, config: Config, listing: Listing) -> list[dict[s
     reading = config.reading(source)
     for file in listing.files[:_FILES_TRIED]:
         place = (file.on_driver, file.size, file.format, file.codec, 0, None, source, reading)
-        request = Request(*place, reject=lambda *_: None, fields=wanted_fields(reading, config.keep_columns))
+        request = Request(
+            *place,
+            reject=lambda *_: None,
+            fields=wanted_fields(reading, config.keep_columns),
+            inflated_size=file.inflated_size,
+        )
         with contextlib.suppress(Exception):  # left to the file's unit, which explains it
             if isinstance(records := next(READERS[file.format](request)), Records) and records.values:
                 return records.values

@@ -1,6 +1,7 @@
 """What becomes of documents that are too short or too long for their split."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from raypipe.tokenize.spec import TokenRules
 def limit(
     documents: Rows, packing: PackingConfig, rules: TokenRules, counts: Counts, place: Callable[[int], str]
 ) -> Rows:
-    """`place` says where a document came from."""
+    """`place` spells out a document's origin."""
     lengths, seq_len = documents.input_ids.lengths, packing.seq_len
     is_short = lengths < packing.min_tokens
     counts.short_documents += int(is_short.sum())
@@ -25,8 +26,10 @@ def limit(
         return documents.where(~is_short)
     if packing.overflow == "error":
         first = int(is_long.argmax())
+        assert documents.origins is not None
+        where = place(int(documents.origins.values[first]))
         raise RaypipeError(
-            f"{place(first)}: the document has {lengths[first]:,} tokens, and a row holds {seq_len:,}. "
+            f"{where}: the document has {lengths[first]:,} tokens, and a row holds {seq_len:,}. "
             "Raise packing.seq_len, or set packing.overflow to split, truncate or drop."
         )
     is_dropped = is_long & _cannot_be_cut(documents, packing.overflow, seq_len)
@@ -66,4 +69,5 @@ def _cannot_be_cut(documents: Rows, overflow: str, seq_len: int) -> NDArray[np.b
 
 def _changed(documents: Rows, change: Callable[[Ragged], Ragged]) -> Rows:
     labels = None if documents.labels is None else change(documents.labels)
-    return Rows.of_documents(change(documents.input_ids), labels, documents.kept)
+    changed = Rows.of_documents(change(documents.input_ids), labels, documents.kept)
+    return replace(changed, origins=documents.origins)

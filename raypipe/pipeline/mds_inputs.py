@@ -7,12 +7,12 @@ from raypipe.formats import mds_index
 from raypipe.storage import Info, Location
 
 
-def indexed_shards(location: Location, matches: dict[str, Info]) -> dict[str, str | None]:
-    """Each shard's compression, by path. An archive may lie beside its inflated copy, or be gone."""
+def indexed_shards(location: Location, matches: dict[str, Info]) -> dict[str, tuple[str | None, int]]:
+    """Each shard's compression and inflated size, by path. Either form of a shard may be gone."""
     indexes = [location.at(path) for path in matches if posixpath.basename(path) == "index.json"]
     if matches and not indexes:
         raise ConfigError(f"{location} includes no index.json. For MDS, name the folder that holds it.")
-    shards: dict[str, str | None] = {}
+    shards: dict[str, tuple[str | None, int]] = {}
     for index in indexes:
         try:
             entries = mds_index.parse(index.read())
@@ -27,5 +27,5 @@ def indexed_shards(location: Location, matches: dict[str, Info]) -> dict[str, st
             ]
             if not (present := [(path, codec) for path, codec in paths if path in matches]):
                 raise ConfigError(f"{index} names {location.at(paths[0][0])}, which is not among the inputs.")
-            shards.update(present[:1])
+            shards[present[0][0]] = present[0][1], entry.raw_data.bytes
     return shards

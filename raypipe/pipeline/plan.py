@@ -8,8 +8,9 @@ from raypipe.config import Config
 from raypipe.errors import RaypipeError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
-from raypipe.manifest.records import Recipe, Unit, Version
+from raypipe.manifest.records import Part, Recipe, Unit, Version
 from raypipe.manifest.store import Store
+from raypipe.pipeline.inflating import piece_tasks, stored_cuts
 from raypipe.pipeline.inputs import InputFile, Listing
 from raypipe.pipeline.tasks import Task, cut, make_task
 from raypipe.prefetch import prefetched
@@ -25,6 +26,7 @@ class Plan:
     reasons: dict[FileKey, str]  # why a file is built, unless it is new
     deleted: list[str]  # inputs of the previous version that are gone
     ignored_files: dict[str, str]
+    inflated: list[tuple[Task, Sequence[Part]]]  # by an earlier run, and their pieces
 
     @property
     def tasks(self) -> list[Task]:
@@ -54,6 +56,7 @@ class Planner:
         self._ignored = {file: why for each in listings.values() for file, why in each.ignored.items()}
         self._inventory = Inventory.of(store.root)
         self._reasons: dict[FileKey, str] = {}
+        self._inflated: list[tuple[Task, Sequence[Part]]] = []
 
     def plan(self, rebuild: bool) -> Plan:
         known = _keys(self._previous.units) if self._previous else {}
@@ -63,14 +66,14 @@ class Planner:
         covered = _keys(kept)
         steps: list[Unit | Task] = [
             *kept,
-            *self._tasks_for([key for key in self._files if key not in covered]),
+            *self._in_pieces(self._tasks_for([key for key in self._files if key not in covered])),
         ]
         if not steps:
             raise RaypipeError(f"Every input of {self._store.root} is gone, so nothing was published.")
         return Plan(
             self._previous,
             self._inventory,
-            list(prefetched(self._settle, steps, threads=16, depth=64)),
+            self._settled(steps),
             self._reasons,
             [
                 name
@@ -78,6 +81,7 @@ class Planner:
                 if (source, name) not in self._files and source not in self._datasets
             ],
             self._ignored,
+            self._inflated,
         )
 
     def _still_valid(self, previous: Version) -> Iterator[Unit]:
@@ -122,6 +126,15 @@ class Planner:
         tasks = done + self._cut([key for key in wanted if key not in covered])
         return sorted(tasks, key=lambda task: order[task.source, task.parts[0].file])
 
+    def _in_pieces(self, tasks: Sequence[Task]) -> Iterator[Task]:
+        for task in tasks:
+            is_listed = task.is_uncut and layout.cuts(task.key) in self._inventory.files
+            if is_listed and (parts := stored_cuts(self._store, task)):
+                self._inflated.append((task, parts))
+                yield from piece_tasks(self._recipe, task, parts)
+            else:
+                yield task
+
     def _cut(self, wanted: Sequence[FileKey]) -> list[Task]:
         by_source: dict[str, list[InputFile]] = defaultdict(list)
         for key in wanted:
@@ -151,17 +164,18 @@ class Planner:
         pieces = [(part, self._files[unit.source, part.file]) for part in unit.parts]
         return make_task(self._recipe, unit.source, pieces)
 
-    def _settle(self, step: Unit | Task) -> Unit | Task:
-        """The finished unit for a step if there is a sound one, else the task that makes it."""
-        if isinstance(step, Unit):
-            if self._gone_and_changed(step)[0]:
-                return self._without_input(step)
-            if not (flaw := self._flaw(step)):
-                return step
-            self._explain(step, flaw)
-            step = self._task_for(step)
-        unit = finished(self._store, self._inventory, step)
-        return unit if unit and not self._flaw(unit) else step
+    def _settled(self, steps: Sequence[Unit | Task]) -> list[Unit | Task]:
+        steps = [self._if_sound(step) if isinstance(step, Unit) else step for step in steps]
+        return with_finished(self._store, self._inventory, steps, self._config.on_bad_record == "skip")
+
+    def _if_sound(self, unit: Unit) -> Unit | Task:
+        """A published unit, or else the task that makes it again."""
+        if self._gone_and_changed(unit)[0]:
+            return self._without_input(unit)
+        if not (flaw := _flaw(unit, self._inventory, self._config.on_bad_record == "skip")):
+            return unit
+        self._explain(unit, flaw)
+        return self._task_for(unit)
 
     def _without_input(self, unit: Unit) -> Unit:
         if fault := self._inventory.fault(unit.files):
@@ -172,20 +186,25 @@ class Planner:
             )
         return unit
 
-    def _flaw(self, unit: Unit) -> str | None:
-        if fault := self._inventory.fault(unit.files):
-            return f"a shard is {fault[1]}"
-        if unit.imbalance():
-            return "its record is damaged"
-        if unit.bad_records and self._config.on_bad_record == "fail":
-            return "bad records were skipped"
-        return None
+
+def _flaw(unit: Unit, inventory: Inventory, skips_bad: bool) -> str | None:
+    if fault := inventory.fault(unit.files):
+        return f"a shard is {fault[1]}"
+    if unit.imbalance():
+        return "its record is damaged"
+    if unit.bad_records and not skips_bad:
+        return "bad records were skipped"
+    return None
 
 
-def finished(store: Store, inventory: Inventory, task: Task) -> Unit | None:
-    """The task's unit, if it was committed and is sound."""
-    unit = store.committed(task.key) if layout.unit(task.key) in inventory.files else None
-    return unit if unit and not (inventory.fault(unit.files) or unit.imbalance()) else None
+def with_finished(
+    store: Store, inventory: Inventory, steps: Sequence[Unit | Task], skips_bad: bool
+) -> list[Unit | Task]:
+    """Each task is replaced by its unit, if that was committed and is sound."""
+    keys = [step.key for step in steps if isinstance(step, Task) and layout.unit(step.key) in inventory.files]
+    units = zip(keys, prefetched(store.committed, keys, threads=16, depth=64), strict=True)
+    sound = {key: unit for key, unit in units if unit and not _flaw(unit, inventory, skips_bad)}
+    return [sound.get(step.key, step) if isinstance(step, Task) else step for step in steps]
 
 
 def _keys(steps: Sequence[Unit | Task]) -> dict[FileKey, None]:

@@ -35,7 +35,16 @@ class Setup:
                     f"loader.streams.{name} is none of the sources: {', '.join(config.sources)}"
                 )
         recipe = make_recipe(config, tokenizer, origins)
-        self.job = Job(store, recipe, tokenizer, fast, config.on_bad_record == "skip", config.loader)
+        self.job = Job(
+            store,
+            recipe,
+            tokenizer,
+            fast,
+            config.on_bad_record == "skip",
+            config.loader,
+            config.max_bad_share,
+            config.unit_bytes,
+        )
 
     def plan(
         self, previous: Version | None, rebuild: bool, scratch: str, watch: Stopwatch

@@ -8,6 +8,7 @@ from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.locks import locked
 from raypipe.manifest.records import Counts, StoredTokenizer, Unit, Version
 from raypipe.manifest.store import named
+from raypipe.pipeline.bad_share import check_bad_share
 from raypipe.pipeline.plan import Plan
 from raypipe.pipeline.unit import Job, check_books
 
@@ -30,6 +31,7 @@ def publish(
 ) -> tuple[Version, Inventory]:
     """The version that holds these units, which may be the previous one, and what its folder holds."""
     _check_counts(units)
+    check_bad_share(pool or units, plan.previous, job.max_bad_share)
     store, version = job.store, _version(job, plan, units, pool)
     if version is plan.previous and not has_built and not plan.inventory.fault([version.tokenizer.file]):
         return version, plan.inventory
@@ -81,7 +83,7 @@ def has_settings(version: Version, job: Job) -> bool:
 
 
 def _content(units: Sequence[Unit]) -> list[object]:
-    return [(unit.key, unit.shards, unit.imbalance()) for unit in units]
+    return [(unit.key, [shard.content for shard in unit.shards], unit.imbalance()) for unit in units]
 
 
 def _check_counts(units: Sequence[Unit]) -> None:

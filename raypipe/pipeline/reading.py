@@ -1,46 +1,31 @@
 """Read all the parts of a unit as chunks of text, and say exactly where anything wrong was."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.config import ReadConfig
 from raypipe.errors import InputChangedError, RaypipeError, describe
+from raypipe.formats import origins
 from raypipe.manifest.records import BadRecord, Counts
+from raypipe.pipeline.chunks import Chunk, joined
 from raypipe.pipeline.fields import Fields
 from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, UnreadableError
 from raypipe.pipeline.readers.lines import lines_before
+from raypipe.pipeline.readers.raw import line_of_item
 from raypipe.pipeline.readers.registry import COLUMNAR, READERS
 from raypipe.pipeline.tasks import Task
-from raypipe.rows import Ints
+from raypipe.prefetch import prefetched
+from raypipe.rows import Ragged
 from raypipe.storage import stamp
 
 _LISTED_BAD_RECORDS = 20
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """A few MB of documents, or one larger one. None is null."""
-
-    texts: pa.LargeStringArray
-    origins: Ints  # for each text: the index of its part, and its line or row there
-    fields: Mapping[str, pa.Array]
-
-    def _each(self, change: Callable[[Any], Any]) -> "Chunk":
-        fields = {name: change(values) for name, values in self.fields.items()}
-        return Chunk(change(self.texts), change(self.origins), fields)
-
-    def take(self, indices: Ints) -> "Chunk":
-        return self._each(lambda values: values[indices] if values is self.origins else values.take(indices))
-
-    def slice(self, start: int, stop: int) -> "Chunk":
-        return self._each(lambda values: values[start:stop])
+# Remote files up to this size are fetched whole, so many at a time.
+_SMALL_BYTES, _FETCHES = 2 << 20, 32
 
 
 class UnitReader:
@@ -48,6 +33,7 @@ class UnitReader:
         self, task: Task, config: ReadConfig, fields: Fields, skip_bad: bool, counts: Counts
     ) -> None:
         self._task, self._fields, self._skip_bad, self._counts = task, fields, skip_bad, counts
+        self.config = config
         self.bad_records: list[BadRecord] = []
         self.requests = [
             Request(
@@ -63,6 +49,8 @@ class UnitReader:
                 ),
                 reject=partial(self._reject, index),
                 fields=fields.wanted,
+                by_record=part.records,
+                inflated_size=file.inflated_size,
             )
             for index, (part, file) in enumerate(zip(task.parts, task.files, strict=True))
         ]
@@ -76,46 +64,77 @@ class UnitReader:
         request, name = self.requests[part], self._task.parts[part].file
         if request.format in COLUMNAR:
             return f"{name}, row {request.start + number}"
-        return f"{name}, line {lines_before(request) + number}"
+        number += request.start if request.by_record else lines_before(request)
+        if request.is_array:
+            return f"{name}, item {number}, line {line_of_item(request, number)}"
+        return f"{name}, line {number}"
+
+    def without(self, chunk: Chunk, index: int, cause: str) -> Chunk:
+        """Takes a text back as a bad record."""
+        self._reject(*origins.part_and_number(int(chunk.origins[index])), cause)
+        self._counts.records -= 1
+        self._counts.text_bytes -= pc.binary_length(chunk.texts)[index].as_py()
+        return chunk.take(np.delete(np.arange(len(chunk.texts)), index))
 
     def chunks(self, on_file: Callable[[str], None] | None = None) -> Iterator[Chunk]:
         """Small files are joined and large batches cut, so that the work per chunk is even."""
         held: list[Chunk] = []
-        size = 0
+        size, ahead = 0, self._small_files()
         for part in range(len(self.requests)):
             if on_file:
                 on_file(self._task.parts[part].file)
-            for batch in self._batches(part):
+            for batch in self._batches(part, ahead):
                 for chunk in self._documents(part, batch):
                     held.append(chunk)
                     if (size := size + chunk.texts.nbytes) >= BATCH_BYTES // 2:
-                        yield _joined(held)
-                        held, size = [], 0
+                        yield _taken(held)
+                        size = 0
         if held:
-            yield _joined(held)
+            yield _taken(held)
 
     def _documents(self, part: int, batch: Batch) -> Iterator[Chunk]:
         texts = batch.texts
-        origins = np.stack([np.full(len(texts), part), np.asarray(batch.numbers, np.int64)], axis=1)
         self._counts.records += len(texts)
         self._counts.null_documents += texts.null_count
-        chunk = Chunk(texts, origins, batch.fields)
+        chunk = Chunk(texts, origins.of(part, np.asarray(batch.numbers, np.int64)), batch.fields)
         if texts.null_count:
             chunk = chunk.take(np.flatnonzero(texts.is_valid().to_numpy(zero_copy_only=False)))
+        sizes = Ragged.from_bytes_array(chunk.texts).lengths
+        self._counts.text_bytes += int(sizes.sum())
+        for removed, index in enumerate(np.flatnonzero(sizes > self.config.max_record_bytes).tolist()):
+            chunk = self.without(chunk, index - removed, self.requests[part].too_large())
         if len(chunk.texts):
-            ends = np.cumsum(pc.binary_length(chunk.texts).to_numpy())
-            self._counts.text_bytes += int(ends[-1])
+            ends = np.cumsum(sizes[sizes <= self.config.max_record_bytes])
             cuts = np.flatnonzero(np.diff(ends // (2 * BATCH_BYTES))) + 1
             for start, stop in pairwise([0, *cuts, len(chunk.texts)]):
                 yield chunk.slice(start, stop)
 
-    def _batches(self, part: int) -> Iterator[Batch]:
+    def _is_small(self, part: int) -> bool:
+        file = self._task.files[part]
+        return len(self.requests) > 1 and not file.location.is_local and file.size <= _SMALL_BYTES
+
+    def _small_files(self) -> Iterator[tuple[bytes, str]]:
+        files = [file for part, file in enumerate(self._task.files) if self._is_small(part)]
+        return prefetched(lambda file: file.location.read_stamped(file.size), files, _FETCHES, 2 * _FETCHES)
+
+    def _batches(self, part: int, ahead: Iterator[tuple[bytes, str]]) -> Iterator[Batch]:
+        request, is_unchanged = self.requests[part], False
+        with self.explained(part, lambda: is_unchanged):
+            if self._is_small(part):
+                content, found = next(ahead)
+                is_unchanged = found == self._task.files[part].stamp
+                request.content = content if is_unchanged else None
+            if request.size or request.format not in COLUMNAR:
+                for batch in READERS[request.format](request):
+                    yield batch if isinstance(batch, Batch) else self._fields.batch(batch, request)
+        request.content = request.stream = None
+
+    @contextlib.contextmanager
+    def explained(self, part: int, is_unchanged: Callable[[], bool] = bool) -> Iterator[None]:
+        """Around the reading of a part."""
         request, name = self.requests[part], self._task.parts[part].file
-        if not request.size and request.format in COLUMNAR:
-            return
         try:
-            for batch in READERS[request.format](request):
-                yield batch if isinstance(batch, Batch) else self._fields.batch(batch, request)
+            yield
         except Exception as error:
             self._check_unchanged(part)  # the likelier cause of any error, if it has changed
             if isinstance(error, RaypipeError | MemoryError):
@@ -128,7 +147,8 @@ class UnitReader:
                 kind = f"{request.format}.{request.codec}" if request.codec else request.format
                 cause = f"it is cut off, damaged or not {kind}: {describe(error)}"
             raise RaypipeError(f"{name}: {cause}") from error
-        self._check_unchanged(part)
+        if not is_unchanged():
+            self._check_unchanged(part)
 
     def _check_unchanged(self, part: int) -> None:
         """A file that has the planned stamp after it was read had that content all along."""
@@ -147,11 +167,7 @@ class UnitReader:
             self.bad_records.append(BadRecord(part, number, cause))
 
 
-def _joined(chunks: list[Chunk]) -> Chunk:
-    if len(chunks) == 1:
-        return chunks[0]
-    return Chunk(
-        pa.concat_arrays([chunk.texts for chunk in chunks]),
-        np.concatenate([chunk.origins for chunk in chunks]),
-        {name: pa.concat_arrays([chunk.fields[name] for chunk in chunks]) for name in chunks[0].fields},
-    )
+def _taken(held: list[Chunk]) -> Chunk:
+    chunk = joined(held)
+    held.clear()
+    return chunk

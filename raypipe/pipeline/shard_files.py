@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.config import ParquetConfig
-from raypipe.formats import lengths, mds, megatron, parquet
+from raypipe.formats import lengths, mds, megatron, origins, parquet
 from raypipe.hashing import digest
 from raypipe.manifest import layout
 from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile
@@ -29,6 +29,11 @@ class ShardFiles:
     def _put_lengths(self, values: Ints) -> StoredFile:
         return self._store.put(f"{layout.STATE}/lengths/", ".u32", lengths.encode(values))
 
+    def _put_origins(self, rows: Rows) -> StoredFile | None:
+        if rows.origins is None:
+            return None
+        return self._store.put(f"{layout.STATE}/origins/", ".zst", origins.encode(rows.origins))
+
     def write(self, split: str, rows: Rows, documents: int) -> None:
         store, recipe, stem = self._store, self._recipe, f"{split}/{self._source}/{self._name}"
         table = recipe.columns.to_table(rows, self._source, recipe.packings[split].prefix_len)
@@ -47,8 +52,11 @@ class ShardFiles:
             pieces = self._put_lengths(rows.seq_lengths.values)
             megatron_file = MegatronFile(file.path, file.bytes, file.digest, index_file, pieces)
         counts = (len(rows), int(rows.seq_lengths.values.sum(dtype=np.int64)), documents)
-        lengths_file = self._put_lengths(rows.input_ids.lengths)
-        self.shards.append(Shard(split, *counts, lengths_file, parquet_file, mds_file, megatron_file))
+        lengths_file, files = (
+            self._put_lengths(rows.input_ids.lengths),
+            (parquet_file, mds_file, megatron_file),
+        )
+        self.shards.append(Shard(split, *counts, lengths_file, *files, None, self._put_origins(rows)))
 
     def write_pool(self, split: str, documents: Rows, rows: Cut) -> None:
         """Stores the documents, and describes the rows that they would make."""
@@ -57,7 +65,10 @@ class ShardFiles:
             writer.write_table(table)
         file = self._store.put(f"{layout.POOL}/{self._name}", ".arrow", memoryview(sink.getvalue()))
         counts = (len(rows), int(rows.lengths.sum()), len(np.unique(rows.documents)))
-        self.shards.append(Shard(split, *counts, self._put_lengths(rows.lengths), pool=file))
+        lengths_file = self._put_lengths(rows.lengths)
+        self.shards.append(
+            Shard(split, *counts, lengths_file, pool=file, origins=self._put_origins(documents))
+        )
 
 
 def read_pool(data: bytes, recipe: Recipe) -> Rows:

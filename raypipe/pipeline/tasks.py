@@ -11,19 +11,25 @@ from raypipe.config import ReadConfig
 from raypipe.display import plural
 from raypipe.errors import RaypipeError, describe
 from raypipe.hashing import fingerprint
+from raypipe.manifest import layout
 from raypipe.manifest.records import Part, Recipe
 from raypipe.pipeline.inputs import InputFile
+from raypipe.pipeline.readers import json_items
+from raypipe.pipeline.readers.base import is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
-from raypipe.pipeline.readers.registry import splits_by_bytes
+from raypipe.pipeline.readers.registry import has_raw_records
 from raypipe.prefetch import prefetched
 
 _INFLATION = 3  # about what text gains when decompressed
 _MOST_FILES = 10_000  # each costs a request, however small it is
 # A reader that starts inside a row group must decode it from its top, so a group is cut only so often.
 _MOST_CUTS_PER_GROUP = 8
+# Inflating into pieces costs a write and a read. It pays if a file would otherwise keep the other workers
+# waiting, being a large part of its source, or would lose much work in a kill.
+_LEAST_PIECES, _MOST_STREAMS, _MOST_UNITS_PER_STREAM = 2, 64, 128
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Task:
     """A unit that is yet to be built."""
 
@@ -35,6 +41,11 @@ class Task:
     @property
     def bytes(self) -> int:
         return sum(part.bytes for part in self.parts)
+
+    @property
+    def is_uncut(self) -> bool:
+        """Whether it only inflates a file into pieces, each of which becomes a unit."""
+        return self.parts[0].records and self.parts[0].stop is None
 
     @property
     def place(self) -> str:
@@ -58,33 +69,49 @@ def make_task(recipe: Recipe, source: str, pieces: Sequence[tuple[Part, InputFil
     return Task(fingerprint([own_recipe, parts]), source, parts, files)
 
 
+def piece_path(recipe: Recipe, source: str, part: Part) -> str:
+    return layout.piece(fingerprint([recipe.sources[source], part.file, part.stamp, part.start, part.stop]))
+
+
 def cut(
     files: Sequence[InputFile], config: ReadConfig, unit_bytes: int
 ) -> Iterator[list[tuple[Part, InputFile]]]:
     """The parts of each unit, in the order of the files: small files bundled, large ones split."""
 
     def parts_of(file: InputFile) -> list[Part]:
-        if _weight(file) > unit_bytes:
-            if file.format == "parquet":
-                return _row_ranges(file, config, unit_bytes)
-            if splits_by_bytes(file.format, file.codec, config):
-                ranges = _even_ranges(file.size, -(-file.size // unit_bytes))
-                return [Part(file.name, file.stamp, stop - start, start, stop) for start, stop in ranges]
-        return [Part(file.name, file.stamp, file.size)]
+        if file.format == "parquet":
+            return _row_ranges(file, config, unit_bytes)
+        if splits_by_bytes(file, config):
+            ranges = _even_ranges(file.size, -(-file.size // unit_bytes))
+            return [Part(file.name, file.stamp, stop - start, start, stop) for start, stop in ranges]
+        in_pieces = has_raw_records(file.format, config) and _weight(file) > largest_stream
+        return [Part(file.name, file.stamp, file.size, records=in_pieces)]
 
+    share = sum(map(_weight, files)) // _MOST_STREAMS
+    largest_stream = max(_LEAST_PIECES * unit_bytes, min(share, _MOST_UNITS_PER_STREAM * unit_bytes))
+    large = [file for file in files if _weight(file) > unit_bytes]
+    must_look = any(file.format in ("parquet", "json") for file in large)
+    cuts = prefetched(parts_of, large, threads=16, depth=64) if must_look else map(parts_of, large)
     bundle: list[tuple[Part, InputFile]] = []
     weight = 0
-    for file, parts in zip(files, prefetched(parts_of, files, threads=16, depth=64), strict=True):
+    for file in files:
         if bundle and (weight + _weight(file) > unit_bytes or len(bundle) == _MOST_FILES):
             yield bundle
             bundle, weight = [], 0
         if _weight(file) > unit_bytes:
-            yield from ([(part, file)] for part in parts)
+            yield from ([(part, file)] for part in next(cuts))
         else:
-            bundle.append((parts[0], file))
+            bundle.append((Part(file.name, file.stamp, file.size), file))
             weight += _weight(file)
     if bundle:
         yield bundle
+
+
+def splits_by_bytes(file: InputFile, config: ReadConfig) -> bool:
+    """Whether any LF byte ends a record."""
+    if file.codec or not (has_raw_records(file.format, config) and is_utf8(config)):
+        return False
+    return file.format != "json" or not json_items.opening(file.on_driver.read(0, json_items.HEAD_BYTES))
 
 
 def _weight(file: InputFile) -> int:

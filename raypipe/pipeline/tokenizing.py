@@ -8,18 +8,27 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raypipe.manifest.records import Counts, Recipe
+from raypipe.pipeline.chunks import Chunk
 from raypipe.pipeline.fields import ANSWERS, PROMPT
-from raypipe.pipeline.reading import Chunk
 from raypipe.rows import IGNORED, Ints, Ragged, Rows, positions_within
 from raypipe.tokenize.encoder import Encoder, add_special_tokens
+from raypipe.tokenize.segments import StretchError
 
 
-def tokenize(chunk: Chunk, encoder: Encoder, recipe: Recipe, counts: Counts) -> tuple[Rows, Ints]:
-    """The documents that are not empty, and their places in the chunk."""
+def tokenize(
+    chunk: Chunk, encoder: Encoder, recipe: Recipe, counts: Counts, most_bytes: int
+) -> tuple[Rows, Ints]:
+    """The documents that are not empty, and their places in the chunk. A StretchError names such a place."""
     is_chat = _is_valid(chunk, ANSWERS)
     places = np.flatnonzero(~is_chat)
     texts = chunk.texts.take(places) if is_chat.any() else chunk.texts
-    ids, on_reference = encoder.encode(texts)
+    sizes = Ragged.from_bytes_array(chunk.texts).lengths
+    for place in np.flatnonzero(is_chat & (sizes > most_bytes)).tolist():
+        raise StretchError(int(sizes[place]), place)
+    try:
+        ids, on_reference = encoder.encode(texts, most_bytes)
+    except StretchError as error:
+        raise StretchError(error.size, int(places[error.index])) from None
     has_tokens = ids.lengths > 0
     ids, places = ids.without_empty(), places[has_tokens]
     documents, added = add_special_tokens(ids, recipe.tokenizer)
@@ -38,7 +47,7 @@ def tokenize(chunk: Chunk, encoder: Encoder, recipe: Recipe, counts: Counts) -> 
         labels, places = Ragged.concat([labels, chat_labels]).take(order), places[order]
     counts.empty_documents += len(chunk.texts) - len(places)
     kept = {name: chunk.fields[name].take(places) for name in recipe.columns.kept}
-    return Rows.of_documents(documents, labels, kept), places
+    return Rows.of_documents(documents, labels, kept).with_origins(chunk.origins[places]), places
 
 
 def _is_valid(chunk: Chunk, field: str) -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from raypipe.errors import DeniedError
 from raypipe.formats import mds
@@ -41,13 +42,14 @@ def write_views(store: Store, version: Version, inventory: Inventory) -> None:
     written: set[str] = set()
     while True:
         if store.version_numbers()[-1] == version.number:
-            views = {**dict(_indexes(version)), layout.CARD: card.render(version)}
-            for path, content in views.items():
+            views = set()
+            for path, content in _views(version):
+                views.add(path)
                 if (store.root / path).read_if_present() != content:
                     (store.root / path).write(content)
-            for path in _obsolete(store, views.keys(), written | inventory.files.keys()):
+            for path in _obsolete(store, views, chain(written - inventory.files.keys(), inventory.files)):
                 _withdraw(store, path)
-            written |= views.keys()
+            written |= views
             # A run that overlapped with this one may have published, and had its views overwritten just now.
             if store.version_numbers()[-1] == version.number:
                 return
@@ -79,16 +81,24 @@ def _obsolete(store: Store, wanted: Collection[str], present: Iterable[str]) -> 
                 yield path
 
 
+def _views(version: Version) -> Iterator[tuple[str, bytes]]:
+    """One at a time, since each may be large."""
+    yield from _indexes(version)
+    yield layout.CARD, card.render(version)
+
+
 def _indexes(version: Version) -> Iterator[tuple[str, bytes]]:
     folders = defaultdict(list)
     for split, shards in version.splits.items():
         for source, shard in shards:
-            if file := shard.mds:
-                for folder in (f"mds/{split}/{source}/", f"mds/{split}/"):
-                    folders[folder].append(
-                        (file.path.removeprefix(folder), shard.rows, file.bytes, file.details)
-                    )
-    for folder, entries in folders.items():
+            for folder in (f"mds/{split}/{source}/", f"mds/{split}/") if shard.mds else ():
+                folders[folder].append(shard)
+    for folder, own in folders.items():
+        entries = (
+            (file.path.removeprefix(folder), shard.rows, file.bytes, file.details)
+            for shard in own
+            if (file := shard.mds)
+        )
         yield f"{folder}index.json", mds.index(entries, version.recipe.columns, version.recipe.mds)
     for split, shards in version.splits.items():
         folder = f"megatron/{split}/"

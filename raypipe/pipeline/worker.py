@@ -31,7 +31,7 @@ class Report:
     seconds: dict[str, float]
     crashes: int  # of the workers that had this unit before
     retries: int
-    has_read_input: bool  # a draw has not
+    has_read_input: bool  # for rows; a draw or an inflation has not
 
 
 def build_unit(row: dict[str, Any], job: Job, run_id: str) -> dict[str, bytes]:
@@ -63,7 +63,7 @@ def build_unit(row: dict[str, Any], job: Job, run_id: str) -> dict[str, bytes]:
         dict(watch.seconds),
         crashes.count,
         faults.retries - retries,
-        bool(task.files),
+        bool(task.files) and not task.is_uncut,
     )
     return {"report": pickle.dumps(report)}
 

@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import Any, Self, TypeVar
 
 import fsspec
+from fsspec.asyn import sync
 from fsspec.implementations.local import LocalFileSystem
 
 from raypipe.errors import ConfigError, DeniedError, MissingFileError, StorageError, describe, redact, scrub
@@ -158,6 +159,21 @@ class Location:
                 raise TimeoutError(f"it took longer than download_timeout, {seconds:g} s") from None
 
         return self.attempt("read", fetch, None if retries is None else retries + 1)
+
+    def read_stamped(self, size: int) -> tuple[bytes, str]:
+        """A small file, and its stamp at the time. S3 tells both in one request."""
+
+        async def get(fs: Any) -> tuple[bytes, str]:
+            bucket, key, version = fs.split_path(self.path)
+            chosen = {"VersionId": version} if version else {}
+            reply = await fs._call_s3("get_object", Bucket=bucket, Key=key, **chosen, **fs.req_kw)
+            with contextlib.closing(reply["Body"]) as body:
+                found = {"size": reply["ContentLength"], "ETag": reply.get("ETag")}
+                return await body.read() if found["size"] == size else b"", stamp(found)
+
+        if "s3" in self.fs.protocol:
+            return self.attempt("read", lambda fs: sync(fs.loop, get, fs))
+        return self.read(0, size) if size else b"", stamp(self.info() or {"size": None})
 
     def read_if_present(self) -> bytes | None:
         with contextlib.suppress(MissingFileError):

@@ -1,14 +1,20 @@
 """Documents to ids, and the one layer that adds special tokens."""
 
+import math
 from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raypipe.rows import Ints, Ragged, offsets_of
+from raypipe.tokenize import segments
 from raypipe.tokenize.fast import UnsupportedError
 from raypipe.tokenize.guard import GuardedEngine
 from raypipe.tokenize.reference import JsonReference, encode, load_reference
+from raypipe.tokenize.segments import Segmenter, StretchError
 from raypipe.tokenize.spec import TokenizerSpec, TokenRules
 
 
@@ -22,17 +28,55 @@ class Encoder:
             try:
                 self._guarded = GuardedEngine(spec, self._reference)
             except UnsupportedError as reason:
-                self.note = f"gigatoken was not used for this tokenizer: {reason}"
+                self.note = f"no fast engine runs this tokenizer: {reason}"
 
     @property
     def engine(self) -> str:
         return self._guarded.name if self._guarded else self._reference.library
 
-    def encode(self, texts: pa.LargeStringArray) -> tuple[Ragged, int]:
-        """Ids without special tokens, and how many of the texts the guard sent to the reference."""
+    def encode(self, texts: pa.LargeStringArray, most_bytes: float = math.inf) -> tuple[Ragged, int]:
+        """Ids without special tokens, and how many of the texts the guard sent to the reference.
+
+        Raises StretchError if more than `most_bytes` of one would have to be tokenized at once.
+        """
         if not len(texts):
             return Ragged.from_lists([], np.uint32), 0
+        utf8 = Ragged.from_bytes_array(texts)
+        is_long = utf8.lengths > min(segments.SEGMENT_BYTES, most_bytes)
+        if not is_long.any():
+            return self._encode_whole(texts)
+        results = []
+        for start, stop in pairwise(
+            np.unique([0, len(texts), *(np.flatnonzero(is_long)[:, None] + [0, 1]).flat])
+        ):
+            try:
+                results.append(
+                    self._encode_long(utf8[start].data, most_bytes)
+                    if is_long[start]
+                    else self._encode_whole(texts[start:stop])
+                )
+            except StretchError as error:
+                raise StretchError(error.size, int(start)) from None
+        ids = Ragged.concat([ids for ids, _ in results], self._spec.rules.dtype)
+        return ids, sum(count for _, count in results)
+
+    def _encode_whole(self, texts: pa.LargeStringArray) -> tuple[Ragged, int]:
         return self._guarded.encode(texts) if self._guarded else (encode(self._reference, texts), 0)
+
+    def _encode_long(self, utf8: memoryview, most_bytes: float) -> tuple[Ragged, int]:
+        on_reference = []
+
+        def encode_segment(segment: memoryview) -> NDArray[Any]:
+            ids, count = self._encode_whole(pa.array([bytes(segment)], pa.large_string()))
+            on_reference.append(count)
+            return ids.values.astype(self._spec.rules.dtype)
+
+        values = np.concatenate(self._segmenter.encode(utf8, encode_segment, most_bytes))
+        return Ragged(values, offsets_of([len(values)])), max(on_reference)
+
+    @cached_property
+    def _segmenter(self) -> Segmenter:
+        return Segmenter(self._reference)
 
     def encode_chat(self, text: str) -> tuple[list[int], Ints]:
         """For a text that spells its own special tokens: the ids, and where in it each starts and stops."""

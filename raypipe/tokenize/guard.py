@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.rows import Ragged
-from raypipe.tokenize.fast import FastEngine, UnsupportedError, load_fast
-from raypipe.tokenize.reference import Reference, encode
+from raypipe.tokenize import bpe, wordwise
+from raypipe.tokenize.fast import FastEngine, UnsupportedError
+from raypipe.tokenize.reference import JsonReference, Reference, SentencePieceReference, encode
 from raypipe.tokenize.spec import TokenizerSpec
 
 # The reference is some 50 times slower, so a sample of 1% would cost a third of the run.
@@ -30,16 +31,26 @@ class MismatchError(Exception):
     """The fast engine gave other ids than the reference."""
 
 
+def _load_fast(spec: TokenizerSpec, reference: Reference) -> FastEngine:
+    if isinstance(reference, SentencePieceReference):
+        return bpe.from_sentencepiece(spec.data, reference)
+    assert isinstance(reference, JsonReference)
+    definition, plain = reference.definition(), spec.rules.special_text == "plain"
+    if definition["model"]["type"] == "BPE":
+        return bpe.from_json(definition, plain)
+    return wordwise.from_json(definition, plain, reference)
+
+
 class GuardedEngine:
     def __init__(self, spec: TokenizerSpec, reference: Reference) -> None:
         """Raises UnsupportedError if the fast engine cannot be trusted with this tokenizer."""
         self._reference = reference
-        self._fast: FastEngine = load_fast(spec, reference)
+        self._fast = _load_fast(spec, reference)
         self.name = self._fast.name
         probes = pa.array(_PROBES, pa.large_string())
         probes = probes.filter(~self._fast.screen.flags(probes))
         if not self._agrees(probes, self._fast.encode(probes)):
-            raise UnsupportedError("it differs from the reference on probe texts")
+            raise UnsupportedError(f"{self.name} differs from the reference on probe texts")
 
     def encode(self, texts: pa.LargeStringArray) -> tuple[Ragged, int]:
         """The ids, and how many texts went to the reference. Raises MismatchError if a sample differs."""

@@ -2,26 +2,31 @@
 
 import json
 import re
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.rows import Ints, Ragged
+from raypipe.tokenize.definition import Definition, hide_special_tokens, steps
 from raypipe.tokenize.spec import Kind
 
 # The libraries spend over 100 bytes a token on their results, so they get little text at a time.
 _BATCH_BYTES = 1 << 19
+# Never inside a run of letters or digits, which a pre-tokenizer may count from its start.
+_WORD_EDGE = r"[ \n]|(?<=\n).|(?<=[0-9A-Za-z])[!-/:-@\[-`{-~]|、|。|，".encode()
 
 
 class Reference(Protocol):
     library: str
 
-    def encode_some(self, texts: list[str]) -> Sequence[Sequence[int]]:
+    def encode_some(self, texts: list[str]) -> Ragged:
         """Ids with no special token added."""
+
+    def cut_pattern(self) -> bytes | None:
+        """Finds the places in UTF-8 before which a text might be cut. None if ids depend on distant text."""
 
     def decode(self, ids: list[int]) -> str: ...
 
@@ -48,8 +53,9 @@ def load_reference(kind: Kind, data: bytes, special_text: str = "token") -> Refe
 def encode(reference: Reference, texts: pa.LargeStringArray) -> Ragged:
     batch_of = Ragged.from_bytes_array(texts).offsets[:-1] // _BATCH_BYTES
     bounds = [0, *(np.flatnonzero(np.diff(batch_of)) + 1), len(texts)]
-    batches = (reference.encode_some(texts[start:stop].to_pylist()) for start, stop in pairwise(bounds))
-    return Ragged.concat([Ragged.from_lists(batch, np.uint32) for batch in batches])
+    return Ragged.concat(
+        [reference.encode_some(texts[low:high].to_pylist()) for low, high in pairwise(bounds)]
+    )
 
 
 class JsonReference:
@@ -66,15 +72,28 @@ class JsonReference:
             self._tokenizer.model.dropout = None
         self._encoder = self._tokenizer
         if plain and not isinstance(self._tokenizer.model, models.BPE):
-            self._encoder = Tokenizer.from_str(json.dumps(_hide_special_tokens(self.definition())))
+            self._encoder = Tokenizer.from_str(json.dumps(hide_special_tokens(self.definition())))
         self._encoder.encode_special_tokens = plain
 
-    def definition(self) -> dict[str, Any]:
+    def definition(self) -> Definition:
         """tokenizer.json with every default spelled out."""
         return json.loads(self._tokenizer.to_str())
 
-    def encode_some(self, texts: list[str]) -> Sequence[Sequence[int]]:
-        return [result.ids for result in self._encoder.encode_batch_fast(texts, add_special_tokens=False)]
+    def encode_some(self, texts: list[str]) -> Ragged:
+        results = self._encoder.encode_batch_fast(texts, add_special_tokens=False)
+        return Ragged.from_lists([result.ids for result in results], np.uint32)
+
+    def cut_pattern(self) -> bytes | None:
+        definition = self.definition()
+        splitting = {step["type"]: step for step in steps(definition["pre_tokenizer"])}
+        patterns = {step.get("pattern", {}).get("Regex") for step in steps(definition["normalizer"])}
+        if "FixedLength" in splitting or not patterns <= {None, " {2,}", r"\s+"}:
+            return None
+        if definition["model"]["type"] != "Unigram":
+            return _WORD_EDGE
+        if splitting.keys() & {"Whitespace", "WhitespaceSplit"}:
+            return rb"[ \n]"
+        return rb" " if splitting.get("Metaspace", {}).get("split") else None
 
     def encode_with_spans(self, text: str) -> tuple[list[int], Ints]:
         """The ids, and the characters at which each starts and stops."""
@@ -109,23 +128,6 @@ class JsonReference:
         return {}
 
 
-def _hide_special_tokens(definition: dict[str, Any]) -> dict[str, Any]:
-    """Respell special tokens so that no text matches them.
-
-    A unigram or word model finds "</s>" in its own vocabulary even when told to treat it as text.
-    """
-    added, model = definition["added_tokens"], definition["model"]
-    hidden = {token["content"]: f"\0special {token['id']}\0" for token in added if token["special"]}
-    for token in added:
-        token["content"] = hidden.get(token["content"], token["content"])
-    if isinstance(model["vocab"], dict):
-        model["vocab"] = {hidden.get(token, token): id_ for token, id_ in model["vocab"].items()}
-        model["unk_token"] = hidden.get(model["unk_token"], model["unk_token"])
-    else:
-        model["vocab"] = [(hidden.get(piece, piece), score) for piece, score in model["vocab"]]
-    return definition
-
-
 class SentencePieceReference:
     library = "sentencepiece"
 
@@ -146,10 +148,17 @@ class SentencePieceReference:
         longest_first = sorted(self.control_tokens, key=len, reverse=True)
         return re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
-    def encode_some(self, texts: list[str]) -> Sequence[Sequence[int]]:
+    def encode_some(self, texts: list[str]) -> Ragged:
         if self._plain or not self.control_tokens:
-            return self.processor.encode(texts)
-        return [self._encode_around_controls(text) for text in texts]
+            return Ragged.from_arrays([self.processor.encode_as_numpy(text) for text in texts], np.uint32)
+        return Ragged.from_lists([self._encode_around_controls(text) for text in texts], np.uint32)
+
+    def cut_pattern(self) -> bytes | None:
+        """A unigram model sums scores over the whole text, and their rounding decides between equals."""
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        trainer = ModelProto.FromString(self.processor.serialized_model_proto()).trainer_spec
+        return None if trainer.model_type == trainer.UNIGRAM else _WORD_EDGE
 
     def _encode_around_controls(self, text: str) -> list[int]:
         """sentencepiece never reads a control token in text, so it gets the stretches between them."""

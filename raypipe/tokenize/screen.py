@@ -1,5 +1,6 @@
 """Find the documents on which a fast engine is known, or likely, to differ from the reference."""
 
+import sys
 import unicodedata
 from collections.abc import Collection
 from functools import cache
@@ -16,6 +17,7 @@ CodePoints = NDArray[np.bool_]
 _CODE_POINTS = 0x110000
 _ASSIGNED_PLANES = 0x40000  # above lie only tags and private use, too rare to be worth trusting
 _RECLASSIFIED = (0x0295, 0x1171E)  # their category differs between recent versions of Unicode
+_NEVER_SPECIAL = ("Ll", "Lm", "Lo", "Lt", "Lu", "Nd", "Nl", "No", "Sc", "Sk", "Sm", "So")
 _NFC_TO_ASCII = (0x037E, 0x1FEF, 0x212A)  # can complete an added token after normalization
 
 
@@ -40,13 +42,32 @@ def unsettled_code_points(nfc: bool) -> CodePoints:
     return table
 
 
+@cache
+def unsettled_for_bert() -> CodePoints:
+    """BERT drops or splits off characters by category, and `tokenizers` has those from an old table."""
+    table = unsettled_code_points(True).copy()
+    for point in np.flatnonzero(~table).tolist():
+        old, new = unicodedata.ucd_3_2_0.category(chr(point)), unicodedata.category(chr(point))
+        table[point] = old != new and not {old, new} <= {"Cn", *_NEVER_SPECIAL}
+    return table
+
+
+@cache
+def numeric_code_points() -> CodePoints:
+    table = np.zeros(_CODE_POINTS, bool)
+    table[:_ASSIGNED_PLANES] = [unicodedata.category(chr(at))[0] == "N" for at in range(_ASSIGNED_PLANES)]
+    return table
+
+
 class Screen:
-    """Flags texts that hold any of some strings or non-ASCII code points, in a few array passes."""
+    """Flags, in a few array passes, texts that are too long or hold some string or non-ASCII code point."""
 
     _PREFIX_BYTES = 3
 
-    def __init__(self, strings: Collection[str], code_points: CodePoints | None = None) -> None:
-        self._code_points = code_points
+    def __init__(
+        self, strings: Collection[str], code_points: CodePoints | None = None, most_bytes: int = sys.maxsize
+    ) -> None:
+        self._code_points, self._most_bytes = code_points, most_bytes
         self._pattern = "|".join("".join(f"\\x{{{ord(c):x}}}" for c in string) for string in strings)
         encoded = [string.encode() for string in strings]
         self._first_bytes = {string[0] for string in encoded}
@@ -57,13 +78,13 @@ class Screen:
 
     def flags(self, texts: pa.LargeStringArray) -> NDArray[np.bool_]:
         utf8 = Ragged.from_bytes_array(texts)
-        flagged = np.zeros(len(texts), bool)
+        flagged = utf8.lengths > self._most_bytes
 
         def documents_at(positions: Ints) -> NDArray[np.intp]:
             return np.unique(np.searchsorted(utf8.offsets, positions, side="right") - 1)
 
         if self._code_points is not None:
-            flagged[documents_at(_find_code_points(utf8.values, self._code_points))] = True
+            flagged[documents_at(find_code_points(utf8.values, self._code_points))] = True
         if self._pattern and len(candidates := documents_at(self._find_prefixes(utf8.values))):
             matches = pc.match_substring_regex(texts.take(candidates), self._pattern)
             flagged[candidates[matches.to_numpy(zero_copy_only=False)]] = True
@@ -77,7 +98,7 @@ class Screen:
         return positions
 
 
-def _find_code_points(data: NDArray[np.uint8], table: CodePoints) -> Ints:
+def find_code_points(data: NDArray[np.uint8], table: CodePoints) -> Ints:
     positions = np.flatnonzero(data >= 0xC0)
     lead = data[positions]
     points = (lead & np.where(lead >= 0xE0, 0x0F, 0x1F)).astype(np.int32)

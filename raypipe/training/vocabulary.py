@@ -43,7 +43,7 @@ class Vocabulary:
         """The ids, and how many were cut from before its closing tokens."""
         prefix, suffix = self.spec.rules.prefix, self.spec.rules.suffix
         room = None if limit is None else max(0, limit - len(prefix) - len(suffix))
-        (ids,) = self.reference.encode_some([text])
+        ids = self.reference.encode_some([text]).values.tolist()
         return np.array([*prefix, *(kept := ids[:room]), *suffix], np.int64), len(ids) - len(kept)
 
 

@@ -17,6 +17,11 @@ from raypipe.storage import Location
 
 BATCH_BYTES = 4 << 20
 
+# Lines or JSON items in UTF-8, not yet parsed. None stands for one that is too large.
+Raw = list[bytes | None]
+
+CR_ALONE = "its lines end in CR alone. Save it with LF or CRLF line endings."
+
 _FIELD_KEYS = {
     "text": "text_field",
     "messages": "messages_field",
@@ -74,6 +79,11 @@ class Request:
     config: ReadConfig
     reject: Callable[[int, str], None]  # takes a bad record's number and cause, and may raise
     fields: tuple[str, ...] = ()  # if more than the text is wanted
+    by_record: bool = False  # whether the range counts lines or items, and not bytes
+    piece: Location | None = None  # may hold the records of such a range
+    content: bytes | None = None  # the whole file, if it was fetched ahead
+    inflated_size: int | None = None  # of an MDS shard, by its index
+    is_array: bool = field(default=False, init=False)  # set by the reader: records are JSON items, not lines
     extent: int = field(default=0, init=False)  # set by the reader: the lines or rows passed so far
     # For estimates, which must know how much of the file those took up.
     line_bytes: int = field(default=0, init=False)
@@ -96,12 +106,23 @@ class Request:
         encoding = self.config.encoding
         return f"the text is not {encoding}. Set {self.setting('encoding')}, for example to cp1252 or utf-16."
 
+    def too_large(self) -> str:
+        limit = self.config.max_record_bytes
+        return f"the record is larger than {self.setting('max_record_bytes')}, {limit:,} bytes."
+
     def open(self) -> BinaryIO:
         """The file's bytes, inflated."""
-        self.stream = file = self.location.open(self.size, self.stop)
+        likely_stop = None if self.by_record else self.stop
+        file = (
+            self.location.open(self.size, likely_stop) if self.content is None else io.BytesIO(self.content)
+        )
+        self.stream = file
         if self.codec and self.size:
             return io.BufferedReader(CODECS[self.codec](file), self.inflate_ahead)
         return file
+
+    def open_exact(self) -> Any:
+        return self.location.open_exact(self.size) if self.content is None else io.BytesIO(self.content)
 
     def open_utf8(self) -> BinaryIO:
         if is_utf8(self.config):

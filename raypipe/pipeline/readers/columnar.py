@@ -36,8 +36,7 @@ def _row_groups(metadata: pq.FileMetaData, text_field: str) -> list[tuple[int, i
 
 
 def read_parquet(request: Request) -> Iterator[Batch | Records]:
-    stream = request.location.open_exact(request.size)
-    file = pq.ParquetFile(stream, buffer_size=2 * BATCH_BYTES, pre_buffer=False)
+    file = pq.ParquetFile(request.open_exact(), buffer_size=2 * BATCH_BYTES, pre_buffer=False)
     columns, convert = _converter(file.schema_arrow, request)
     groups = _row_groups(file.metadata, request.config.text_field)
     starts = offsets_of([rows for rows, _ in groups])

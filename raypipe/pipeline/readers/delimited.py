@@ -3,10 +3,14 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import islice, product
+from typing import Any
 
 from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
 
 _SEPARATORS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
+_MOST_SEPARATORS = 5_000_000  # each cell takes up to 60 bytes
+_TOP_LINES, _TOP_CHARACTERS = 30, 100_000
 
 
 def read_delimited(request: Request) -> Iterator[Batch | Records]:
@@ -29,32 +33,51 @@ def _records(request: Request) -> Iterator[tuple[int, dict[str, str]]]:
     config = request.config
     delimiter = config.delimiter or ("\t" if request.format == "tsv" else ",")
     csv.field_size_limit(2**31 - 1)
-    with io.TextIOWrapper(request.open_utf8(), "utf-8-sig", newline="") as file:
-        reader = csv.reader(
-            file,
-            delimiter=delimiter,
-            quoting=csv.QUOTE_MINIMAL if config.quoting else csv.QUOTE_NONE,
-            strict=True,
-        )
+    size = separators = 0  # of the row so far
+
+    def lines() -> Iterator[str]:
+        nonlocal size, separators
+        while line := file.readline(config.max_record_bytes + 1):
+            if (size := size + len(line)) > config.max_record_bytes:
+                cause = f"{request.too_large()} A quote that is never closed has that effect too."
+                raise UnreadableError(cause, request.extent + 1)
+            if (separators := separators + line.count(delimiter)) > _MOST_SEPARATORS:
+                cause = f"the row holds more than {_MOST_SEPARATORS:,} separators."
+                raise UnreadableError(cause, request.extent + 1)
+            yield line
+
+    with _open(request) as file:
+        request.extent = skipped = sum(1 for _ in islice(lines(), config.skip_lines))
+        quoting: Any = csv.QUOTE_MINIMAL if config.quoting else csv.QUOTE_NONE
+        reader = csv.reader(lines(), delimiter=delimiter, quoting=quoting, strict=True)
         header: list[str] = []
         try:
             for cells in reader:
-                number, request.extent = request.extent + 1, reader.line_num
+                number, request.extent = request.extent + 1, skipped + reader.line_num
+                size = separators = 0
                 if not cells or (len(cells) != len(header) and not "".join(cells).strip()):
                     continue
                 if not header:
-                    header, columns = cells, _columns(cells, delimiter, request)
+                    if (columns := _columns(header := cells, request)) is None:
+                        raise UnreadableError(
+                            _misplaced_header(delimiter, request) or request.no_field(header)
+                        )
                 elif len(cells) == len(header):
-                    yield number, {name: cells[at] for name, at in columns.items()}
+                    yield number, {name: cells[at] for name, at in (columns or {}).items()}
                 else:
                     cause = f"the row has {len(cells)} cells, and the header has {len(header)}."
                     request.reject(number, f"{cause} A text that holds the separator must be in quotes.")
         except csv.Error as error:
             # After a stray quote nobody can tell where the next row starts, so nothing is skipped.
             raise UnreadableError(
-                f"the quotes from line {request.extent + 1} on do not match ({error}). "
+                (not header and _misplaced_header(delimiter, request))
+                or f"the quotes from line {request.extent + 1} on do not match ({error}). "
                 f"If quotes are plain text in this file, set {request.setting('quoting')} to false."
             ) from None
+
+
+def _open(request: Request) -> io.TextIOWrapper:
+    return io.TextIOWrapper(request.open_utf8(), "utf-8-sig", newline="")
 
 
 def _column(header: list[str], wanted: str) -> int | None:
@@ -67,14 +90,26 @@ def _column(header: list[str], wanted: str) -> int | None:
     return matches[0] if matches else None
 
 
-def _columns(header: list[str], delimiter: str, request: Request) -> dict[str, int]:
+def _columns(header: list[str], request: Request) -> dict[str, int] | None:
+    """None if no document could be made of them."""
     wanted = request.fields or [request.config.text_field]
     found = {name: at for name in wanted if (at := _column(header, name)) is not None}
-    if any(found.keys() >= set(fields) for fields in request.config.layouts.values()):
-        return found
-    for separator, spelled in _SEPARATORS.items():
-        if separator != delimiter and len(header) == 1 and separator in header[0]:
-            raise UnreadableError(
-                f"its columns seem to be separated by {spelled}. Set {request.setting('delimiter')} to that."
-            )
-    raise UnreadableError(f"{request.no_field(header)} The header must be the first line.")
+    return found if any(found.keys() >= set(fields) for fields in request.config.layouts.values()) else None
+
+
+def _misplaced_header(delimiter: str, request: Request) -> str | None:
+    """For a file that is being refused: the settings under which one of its first lines is the header."""
+    with _open(request) as file:
+        lines = io.StringIO(file.read(_TOP_CHARACTERS), newline="").readlines()[:_TOP_LINES]
+    skipped = request.config.skip_lines
+    for (before, line), separator in product(enumerate(lines), [delimiter, *_SEPARATORS]):
+        if _columns(next(csv.reader([line], delimiter=separator)), request):
+            advice = []
+            if before < skipped or "".join(lines[skipped:before]).strip():
+                setting = request.setting("skip_lines")
+                advice.append(f"its header seems to be on line {before + 1}. Set {setting} to {before}.")
+            if separator != delimiter:
+                setting, spelled = request.setting("delimiter"), _SEPARATORS[separator]
+                advice.append(f"its columns seem to be separated by {spelled}. Set {setting} to that.")
+            return " Also, ".join(advice)
+    return None

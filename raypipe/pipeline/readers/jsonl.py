@@ -1,18 +1,21 @@
-"""JSON Lines: an object on each line."""
+"""JSON objects: one on each line, or the items of an array."""
 
+import codecs
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from raypipe.pipeline.readers.base import Batch, Records, Request
-from raypipe.pipeline.readers.lines import line_batches
+from raypipe.pipeline.readers.base import CR_ALONE, Batch, Records, Request, UnreadableError
+from raypipe.pipeline.readers.json_items import count_values
+from raypipe.pipeline.readers.raw import raw_batches
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, find, kind_of, missing
 
 _REFUSED = (msgspec.MsgspecError, ValueError, RecursionError)
+_MOST_VALUES = 5_000_000  # where a record is parsed whole, each takes up to 100 bytes
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -27,41 +30,66 @@ def _decoder(text_field: str) -> tuple[Callable[[bytes], Any], Callable[[Any], s
 
 
 def read_jsonl(request: Request) -> Iterator[Batch | Records]:
-    decode, value_of = (_OBJECTS.decode, dict) if request.fields else _decoder(request.config.text_field)
-    for numbers, lines in line_batches(request):
-        values: list[Any] = []
-        kept = []
-        for number, line in zip(numbers, lines, strict=True):
+    for numbers, lines in raw_batches(request):
+        yield _decoded(numbers, lines, request)
+
+
+def _decoded(numbers: Sequence[int], lines: list[bytes], request: Request) -> Batch | Records:
+    decode, value_of = (_whole, dict) if request.fields else _decoder(request.config.text_field)
+    values: list[Any] = []
+    kept = []
+    for number, line in zip(numbers, lines, strict=True):
+        try:
+            values.append(value_of(decode(line)))
+        except _REFUSED:
+            if not line.removeprefix(codecs.BOM_UTF8).strip():
+                continue
             try:
-                values.append(value_of(decode(line)))
-            except _REFUSED:
-                if not line.strip():
-                    continue
-                try:
-                    record = _parse_slowly(line, request)
-                    values.append(record if request.fields else _text(record, request))
-                except BadRecordError as cause:
-                    request.reject(number, str(cause))
-                    continue
-            kept.append(number)
-        yield Records(values, kept) if request.fields else Batch.of(values, kept)
+                record = _parse_slowly(line, number, request)
+                values.append(record if request.fields else _text(record, request))
+            except BadRecordError as cause:
+                request.reject(number, str(cause))
+                continue
+        kept.append(number)
+    lines.clear()
+    return Records(values, kept) if request.fields else Batch.of(values, kept)
 
 
-def _parse_slowly(line: bytes, request: Request) -> dict[str, Any]:
+def _has_too_many_values(line: bytes) -> bool:
+    return len(line) > _MOST_VALUES and count_values(line) > _MOST_VALUES
+
+
+def _whole(line: bytes) -> dict[str, Any]:
+    if _has_too_many_values(line):
+        raise ValueError
+    return _OBJECTS.decode(line)
+
+
+def _parse_slowly(line: bytes, number: int, request: Request) -> dict[str, Any]:
     """For a line that the strict decoder refused: Python writes NaN, and errors must name their cause."""
+    if _has_too_many_values(line):
+        raise BadRecordError(f"the record holds more than {_MOST_VALUES:,} values.")
     try:
         value = json.loads(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise BadRecordError(request.wrong_encoding()) from None
     except json.JSONDecodeError as error:
+        if request.is_array:  # nobody can tell how many records it has swallowed, so it is never skipped
+            raise UnreadableError(f"the JSON is not valid ({error.msg}).", number) from None
+        if error.msg == "Extra data" and error.doc[error.pos - 1] == "\r":
+            raise UnreadableError(CR_ALONE) from None
+        advice = f" For one array, set {request.setting('format')} to json." * line.startswith(b"[")
         raise BadRecordError(
-            f"not a JSON object on one line ({error.msg}: column {error.pos + 1})."
+            f"not a JSON object on one line ({error.msg}: column {error.pos + 1}).{advice}"
         ) from None
     except (RecursionError, ValueError):
         raise BadRecordError("the JSON is nested too deeply, or holds too long a number.") from None
-    if not isinstance(value, dict):
-        raise BadRecordError(f"the line holds {kind_of(value)}, not a JSON object.")
-    return value
+    if isinstance(value, dict):
+        return value
+    if request.is_array:
+        raise BadRecordError(f"the item is {kind_of(value)}, not a JSON object.")
+    advice = f" For one array, set {request.setting('format')} to json." * isinstance(value, list)
+    raise BadRecordError(f"the line holds {kind_of(value)}, not a JSON object.{advice}")
 
 
 def _text(record: dict[str, Any], request: Request) -> str | None:

@@ -1,35 +1,51 @@
 """The lines that start in a byte range. Only LF ends a line, so ranges can be read independently."""
 
 import codecs
-from bisect import bisect_left
+import io
+import sys
 from collections.abc import Iterator
-from itertools import accumulate
+from typing import BinaryIO
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Request
+from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, Request
 
 
-def line_batches(request: Request) -> Iterator[tuple[range, list[bytes]]]:
-    """Lines in UTF-8, with their endings, and their numbers."""
-    position, stop = request.start, request.stop
+def lines_in(request: Request) -> Iterator[Raw]:
+    """With their endings."""
+    position, stop = (0, None) if request.by_record else (request.start, request.stop)
+    end, limit = stop or sys.maxsize, request.config.max_record_bytes
     with request.open_utf8() as file:
         if position:  # the line that runs into this range belongs to the range before
             file.seek(position - 1)
-            position += len(file.readline()) - 1
-        while stop is None or position < stop:
-            lines = file.readlines(BATCH_BYTES if stop is None else min(BATCH_BYTES, stop - position))
-            if not lines:
-                return
-            at_start = position == 0
-            starts = list(accumulate(map(len, lines), initial=position))
-            if stop is not None:
-                del lines[bisect_left(starts, stop) :]
-            request.line_bytes += starts[len(lines)] - position
-            position = starts[len(lines)]
-            if at_start:
+            position += _pass_line(file, end - position + 1) - 1
+        while position < end and (lines := _some_lines(file, min(BATCH_BYTES, end - position), limit)):
+            size, is_whole = sum(map(len, lines)), len(lines[-1]) <= limit or lines[-1].endswith(b"\n")
+            if not position:
                 lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
-            first = request.extent + 1
-            request.extent += len(lines)
-            yield range(first, request.extent + 1), lines
+            position += size
+            request.line_bytes += size
+            batch: Raw = [line if len(line) <= limit else None for line in lines]
+            del lines
+            yield batch
+            if not is_whole:
+                position += _pass_line(file, end - position)
+
+
+def _some_lines(file: BinaryIO, size: int, limit: int) -> list[bytes]:
+    """Those that start in the next `size` bytes. The last is cut short if it is past the limit."""
+    lines = io.BytesIO(file.read(size)).readlines()
+    if lines and not lines[-1].endswith(b"\n"):
+        lines[-1] += file.readline(limit + len(codecs.BOM_UTF8))
+    return lines
+
+
+def _pass_line(file: BinaryIO, most: int) -> int:
+    """Reads to the end of the line, or some way past `most` bytes, and says how far that was."""
+    passed = 0
+    while passed < most and (part := file.readline(BATCH_BYTES)):
+        passed += len(part)
+        if part.endswith(b"\n"):
+            break
+    return passed
 
 
 def lines_before(request: Request) -> int:

@@ -33,9 +33,9 @@ def _decoder(name: str, encoding: str, request: Request) -> Callable[[bytes], An
 
 
 def read_mds(request: Request) -> Iterator[Batch | Records]:
-    data, field = request.location.read(), request.config.text_field
+    data, field = request.content or request.location.read(), request.config.text_field
     if request.codec:
-        data = inflate(data, request.codec)
+        data = inflate(data, request.codec, request.inflated_size)
     rows, columns = described(data)
     encodings, places = {column.name: column.encoding for column in columns}, locate(data, rows, columns)
     if not request.fields and field not in encodings:

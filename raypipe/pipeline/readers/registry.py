@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from raypipe.config import ReadConfig
-from raypipe.pipeline.readers.base import CODECS, Batch, Records, Request, is_utf8
+from raypipe.pipeline.readers.base import CODECS, Batch, Records, Request
 from raypipe.pipeline.readers.columnar import read_arrow, read_parquet
 from raypipe.pipeline.readers.delimited import read_delimited
 from raypipe.pipeline.readers.jsonl import read_jsonl
@@ -12,6 +12,7 @@ from raypipe.pipeline.readers.text import read_text
 
 READERS: dict[str, Callable[[Request], Iterator[Batch | Records]]] = {
     "jsonl": read_jsonl,
+    "json": read_jsonl,
     "parquet": read_parquet,
     "arrow": read_arrow,
     "csv": read_delimited,
@@ -22,7 +23,8 @@ READERS: dict[str, Callable[[Request], Iterator[Batch | Records]]] = {
 COLUMNAR = ("parquet", "arrow", "mds")
 
 _EXTENSIONS = {
-    **dict.fromkeys(("jsonl", "json", "ndjson"), "jsonl"),
+    **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
+    "json": "json",
     **dict.fromkeys(("parquet", "pq"), "parquet"),
     **dict.fromkeys(("arrow", "feather", "ipc"), "arrow"),
     **dict.fromkeys(("txt", "text"), "text"),
@@ -38,7 +40,6 @@ def format_and_codec(path: str) -> tuple[str | None, str | None]:
     return _EXTENSIONS.get(extensions[-1]) if extensions else None, codec
 
 
-def splits_by_bytes(format: str, codec: str | None, config: ReadConfig) -> bool:
-    """Whether any LF byte ends a record. In CSV it may be inside quotes."""
-    by_line = format == "jsonl" or (format == "text" and config.sample_by == "line")
-    return by_line and codec is None and is_utf8(config)
+def has_raw_records(format: str, config: ReadConfig) -> bool:
+    """Whether records can be told apart without parsing them. In CSV, an LF may be inside quotes."""
+    return format in ("jsonl", "json") or (format == "text" and config.sample_by == "line")

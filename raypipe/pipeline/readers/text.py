@@ -1,35 +1,51 @@
 """Plain text: a document on each line, or in each file."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 
-from raypipe.pipeline.readers.base import Batch, Records, Request, UnreadableError
-from raypipe.pipeline.readers.lines import line_batches
+from raypipe.pipeline.readers.base import BATCH_BYTES, CR_ALONE, Batch, Records, Request, UnreadableError
+from raypipe.pipeline.readers.raw import raw_batches
 
 
 def read_text(request: Request) -> Iterator[Batch | Records]:
-    for texts, numbers in _texts(request):
-        if request.fields:
-            yield Records([{request.config.text_field: text} for text in texts], numbers)
-        else:
-            yield Batch.of(texts, numbers)
-
-
-def _texts(request: Request) -> Iterator[tuple[list[str], Sequence[int]]]:
     if request.config.sample_by == "document":
-        whole = b"".join(line for _, lines in line_batches(request) for line in lines)
-        yield [_decode(whole, 1, request)], [1]
-        return
-    for numbers, lines in line_batches(request):
-        text = _decode(b"".join(lines), numbers[0], request)
-        if request.start == 0 and numbers[-1] == 1 and "\r" in text.rstrip() and not text.endswith("\n"):
-            raise UnreadableError("its lines end in CR alone. Save it with LF or CRLF line endings.")
-        yield text.removesuffix("\n").split("\n"), numbers
+        yield _whole_file(request)
+    else:
+        for numbers, lines in raw_batches(request):
+            yield _lines(numbers, lines, request)
 
 
-def _decode(data: bytes, first_line: int, request: Request) -> str:
+def _whole_file(request: Request) -> Batch | Records:
+    data, request.extent = bytearray(), 1
+    with request.open_utf8() as file:
+        while block := file.read(BATCH_BYTES):
+            data += block if data else block.removeprefix(codecs.BOM_UTF8)
+            if len(data) > request.config.max_record_bytes:
+                request.reject(1, request.too_large())
+                return _batch([], [], request)
+    return _batch([_decode(data, [1], request)], [1], request)
+
+
+def _lines(numbers: Sequence[int], lines: list[bytes], request: Request) -> Batch | Records:
+    text = _decode(b"".join(lines), numbers, request)
+    lines.clear()
+    if request.start == 0 and numbers[-1] == 1 and "\r" in text.rstrip() and not text.endswith("\n"):
+        raise UnreadableError(CR_ALONE)
+    return _batch(text.removesuffix("\n").split("\n"), numbers, request)
+
+
+def _batch(texts: list[str], numbers: Sequence[int], request: Request) -> Batch | Records:
+    if request.fields:
+        return Records([{request.config.text_field: text} for text in texts], numbers)
+    return Batch.of(texts, numbers)
+
+
+def _decode(data: bytes | bytearray, numbers: Sequence[int], request: Request) -> str:
     try:
-        return data.replace(b"\r\n", b"\n").decode()
+        return (data.replace(b"\r\n", b"\n") if b"\r" in data else data).decode()
     except UnicodeDecodeError as error:
         # Not a record to skip: in the wrong encoding, the lines that do decode may be wrong too.
-        line = first_line + error.object.count(b"\n", 0, error.start)
-        raise UnreadableError(request.wrong_encoding(), line) from None
+        before = error.object.count(b"\n", 0, error.start)
+        raise UnreadableError(
+            request.wrong_encoding(), numbers[before] if numbers[1:] else numbers[0] + before
+        ) from None

@@ -1,0 +1,85 @@
+"""What the benchmarks share: their arguments, and a command's time and memory."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+TOKENIZER, SEQ_LEN = "openai-community/gpt2", 2048
+CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int  # of the largest single process
+    result: dict[str, Any]
+
+
+def peak_memory(root: psutil.Process) -> int:
+    """The kernel's high-water mark, so that a peak between two looks is not missed."""
+    peaks = [0]
+    with contextlib.suppress(psutil.Error):
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peaks += [int(kilobytes) * 1024 for kilobytes in re.findall(r"VmHWM:\s*(\d+)", status)]
+    return max(peaks)
+
+
+def run(command: list[Any], **environment: str) -> Run:
+    """Runs a command that prints JSON, from the start of its interpreter to its exit."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        started, peak = time.monotonic(), 0
+        process = psutil.Popen(
+            list(map(str, command)), stdout=output, stderr=log, env=os.environ | environment
+        )
+        while True:
+            try:
+                status = process.wait(0.5)
+                break
+            except psutil.TimeoutExpired:
+                peak = max(peak, peak_memory(process))
+        seconds = time.monotonic() - started
+        output.seek(0)
+        log.seek(0)
+        if status:
+            sys.exit(f"{command[0]} failed:\n{log.read()}")
+        return Run(seconds, peak, json.load(output))
+
+
+def spread(values: list[float], digits: int = 1) -> str:
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[Path]]:
+    """Adds the arguments that the benchmarks share, and lists the corpus."""
+    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a text field")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    files = sorted(arguments.corpus.rglob("*.jsonl"))
+    if not files:
+        sys.exit(f"{arguments.corpus} holds no .jsonl file.")
+    return arguments, files
+
+
+def script(name: str, *arguments: Any) -> list[Any]:
+    return [sys.executable, Path(__file__).with_name(name), *arguments]
+
+
+def header(*names: str) -> None:
+    print(f"\n| {' | '.join(names)} |\n|---|{'--:|' * (len(names) - 1)}")
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
