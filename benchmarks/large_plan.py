@@ -32,6 +32,10 @@ class MadeUp(LocalFileSystem):  # type: ignore[misc]
     inputs = 0
     units: Sequence[Unit] = ()
 
+    def pipe_file(self, path: str, value: bytes, **_: Any) -> None:
+        self.makedirs(self._parent(path), exist_ok=True)
+        super().pipe_file(path, value)
+
     @classmethod
     def _strip_protocol(cls, path: str) -> str:
         return path.removeprefix("madeup://")

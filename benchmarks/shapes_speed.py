@@ -38,20 +38,22 @@ def large_files(files: list[Path], rounds: int) -> None:
 
 
 def small_files(files: list[Path], count: int, rounds: int) -> None:
-    header("Files of 2 KB on MinIO", "seconds", "largest process, GB", "fill", "listing, s", "MinIO's CPU, s")
-    with tempfile.TemporaryDirectory() as folder, minio(Path(folder)) as (options, server):
-        store = fsspec.filesystem("s3", **options)
-        store.mkdir("bench")
-        contents = enumerate(tiny_files(files, count))
-        store.pipe({f"bench/in/{at % 10}/{at:07}.jsonl": data for at, data in contents}, batch_size=32)
-        for path in ("s3://bench/in/0", "s3://bench/in"):
-            runs, before = [], sum(server.cpu_times()[:2])
-            for _ in range(rounds):
-                runs.append(on_running_ray(job_for(path, "s3://bench/out", storage_options=options)))
-                store.rm("bench/out", recursive=True)
+    header("Files on MinIO", "seconds", "largest process, GB", "fill", "listing, s", "MinIO's CPU, s")
+    for number, least, most in ((count // 10, 2000, 2000), (count, 2000, 2000), (count // 10, 200, 3800)):
+        with tempfile.TemporaryDirectory() as folder, minio(Path(folder)) as (options, server):
+            store = fsspec.filesystem("s3", **options)
+            store.mkdir("bench")
+            contents = zip(range(number), tiny_files(files, least, most), strict=False)
+            store.pipe({f"bench/in/{at:07}.jsonl": data for at, data in contents}, batch_size=32)
+            before = sum(server.cpu_times()[:2])
+            jobs = (
+                job_for("s3://bench/in", f"s3://bench/{at}", storage_options=options) for at in range(rounds)
+            )
+            runs = list(map(on_running_ray, jobs))
             cpu = (sum(server.cpu_times()[:2]) - before) / rounds
-            listing = spread([each.result["run"]["stages"]["list"] for each in runs])
-            row(f"{runs[0].result['files']:,}", *_figures(runs), listing, f"{cpu:.0f}")
+        listing = spread([each.result["run"]["stages"]["list"] for each in runs])
+        sizes = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        row(f"{runs[0].result['files']:,} of {sizes} bytes", *_figures(runs), listing, f"{cpu:.0f}")
 
 
 def main() -> None:

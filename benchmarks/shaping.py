@@ -2,9 +2,9 @@
 
 import gzip
 import json
+import random
 import shutil
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -34,11 +34,14 @@ def write_shapes(files: list[Path], every: int, folder: Path) -> dict[str, Path]
     }
 
 
-def tiny_files(files: list[Path], count: int, size: int = 2000) -> Iterator[bytes]:
-    """Each holds one record: the next `size` bytes of a document, or what is left of it."""
-    texts = (text.encode() for text in texts_of(files, every=5))
-    pieces = (text[at : at + size] for text in texts for at in range(0, len(text) - size // 2, size))
-    return (json.dumps({"text": piece.decode(errors="ignore")}).encode() for piece in islice(pieces, count))
+def tiny_files(files: list[Path], least: int, most: int) -> Iterator[bytes]:
+    """Each holds one record: the next bytes of a document."""
+    chance = random.Random(0)
+    size = chance.randint(least, most)
+    for text in map(str.encode, texts_of(files, every=5)):
+        while len(text) >= size:
+            yield json.dumps({"text": text[:size].decode(errors="ignore")}).encode()
+            text, size = text[size:], chance.randint(least, most)
 
 
 def books(files: list[Path], megabytes: list[int]) -> Iterator[str]:

@@ -84,6 +84,18 @@ def test_a_tokenizer_that_looks_far_is_not_cut(tmp_path):
     assert encode(Encoder(resolve(path, eos=False), fast=True), [book]) == reference_ids(path, [book])
 
 
+@pytest.mark.parametrize("seq_len", [None, 64])
+def test_a_book_is_written_in_portions(read, tmp_path, monkeypatch, texts, seq_len):
+    monkeypatch.setattr("raypipe.pipeline.shard_files._BOOK_TOKENS", 1000)
+    chosen = ["one", "\n".join(texts[:100]), "two"]
+    data = read(
+        write_jsonl(tmp_path / "a.jsonl", chosen), job={"packing": {"strategy": "none", "seq_len": seq_len}}
+    )
+    expected = [id_ for ids in gpt2_documents(chosen) for id_ in ids]
+    assert [id_ for ids in pieces(data["train"]) for id_ in ids] == expected
+    assert (data.stats["documents"], data.stats["shards"]) == (3, -(-len(expected) // 1000) if seq_len else 3)
+
+
 def test_a_document_larger_than_a_shard(read, tmp_path, monkeypatch, texts):
     monkeypatch.setattr("raypipe.pipeline.writing.SHARD_TOKENS", 100)
     chosen = ["one", "\n".join(texts[:100]), "two"]

@@ -39,7 +39,8 @@ def test_build_then_inspect(cluster, cli, tmp_path):
 
     _, shown, _ = cli("inspect", tmp_path / "out", "--row", 0)
     assert shown.startswith(out.rpartition("\nthis run")[0])
-    assert shown.endswith("--- piece 1 of 1, tokens 0:8 ---\nA \\x1b[2Jbook<|endoftext|>\n")
+    assert re.search(r"^--- piece 1 of 1, tokens 0:8, from /.+, record 1 ---$", shown, re.M)
+    assert shown.endswith(" ---\nA \\x1b[2Jbook<|endoftext|>\n")
     assert cli("inspect", tmp_path / "out", "--row", 2) == (
         2,
         "",
@@ -48,12 +49,12 @@ def test_build_then_inspect(cluster, cli, tmp_path):
 
 
 def test_inspect_shows_the_boundaries_in_a_row(build, cli, tmp_path):
-    build(write_jsonl(tmp_path / "in.jsonl", ["One document", "Two"]))
+    build(file := str(write_jsonl(tmp_path / "in.jsonl", ["One document", "Two"])))
     result = json.loads(cli("inspect", tmp_path / "out", "--row", 0, "--json")[1])
     assert (result["documents"], result["rows"]) == (2, 1)
     assert result["row"]["pieces"] == [
-        {"start": 0, "stop": 3, "text": "One document<|endoftext|>"},
-        {"start": 3, "stop": 5, "text": "Two<|endoftext|>"},
+        {"start": 0, "stop": 3, "file": file, "record": 1, "text": "One document<|endoftext|>"},
+        {"start": 3, "stop": 5, "file": file, "record": 2, "text": "Two<|endoftext|>"},
     ]
 
 

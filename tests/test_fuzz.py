@@ -58,6 +58,17 @@ def test_lines_in_any_two_ranges(records, block, data):
     assert found == [record["text"] for record in records]
 
 
+@given(st.lists(st.none() | st.text('a"\\ \né😀'), max_size=4), st.booleans(), st.integers(1, 20))
+def test_a_long_text_decoded_in_parts_of_any_size(texts, escape, size):
+    data = "\n".join(json.dumps({"a": " ", "text": text}, ensure_ascii=escape) for text in texts).encode()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("raypipe.pipeline.readers.jsonl._BOOK_BYTES", size)
+        assert texts_read(data, "jsonl", 1000) == texts
+        for bad in (b'"a \\ud800 b"', b'"a \xff b"', b"12345", b'["a b"]'):
+            with pytest.raises(UnreadableError):
+                texts_read(b'{"other": "field", "text": %b}' % bad, "jsonl", 1000)
+
+
 @given(st.lists(TRICKY))
 def test_csv_gives_back_what_the_library_wrote(texts):
     out = io.StringIO()

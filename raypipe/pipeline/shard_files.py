@@ -14,6 +14,8 @@ from raypipe.manifest.store import Store
 from raypipe.packing import Cut
 from raypipe.rows import Ints, Ragged, Rows
 
+_BOOK_TOKENS = 8_000_000
+
 
 class ShardFiles:
     """`tag` tells this unit's shards from those of others."""
@@ -83,8 +85,11 @@ def in_portions(cut: Cut, documents: Rows, most_tokens: int) -> Iterator[tuple[R
     """The rows, with the number of documents that first appear in them.
 
     Windows that overlap may come to many times their documents, so they are made a portion at a time.
+    So is a book, since writing takes several copies.
     """
-    count = -(-int(cut.lengths.sum()) // max(most_tokens, len(documents.input_ids.values)))
+    has_book = documents.input_ids.lengths.max(initial=0) > _BOOK_TOKENS
+    size = _BOOK_TOKENS if has_book else max(most_tokens, len(documents.input_ids.values))
+    count = min(len(cut), -(-int(cut.lengths.sum()) // size))
     is_seen = np.zeros(len(documents), bool)
     for numbers in np.array_split(np.arange(len(cut)), count) if count else ():
         portion, before = cut if count == 1 else cut.take(numbers), int(is_seen.sum())

@@ -17,6 +17,8 @@ from raypipe.tokenize.reference import JsonReference, encode, load_reference
 from raypipe.tokenize.segments import Segmenter, StretchError
 from raypipe.tokenize.spec import TokenizerSpec, TokenRules
 
+_LONG_TOKENS = 2000
+
 
 class Encoder:
     def __init__(self, spec: TokenizerSpec, fast: bool) -> None:
@@ -102,8 +104,12 @@ def add_special_tokens(documents: Ragged, rules: TokenRules) -> tuple[Ragged, in
             wanted[:, 0] = documents.values[documents.offsets[:-1]] != rules.prefix[0]
         if len(rules.suffix) == 1:
             wanted[:, 2] = documents.values[documents.offsets[1:] - 1] != rules.suffix[0]
-    pool = Ragged.concat([documents, Ragged.from_lists([rules.prefix, rules.suffix], np.uint32)], rules.dtype)
-    parts = np.stack([np.full(count, count), np.arange(count), np.full(count, count + 1)], axis=1)
-    joined = pool.take(parts[wanted])
+    ends = Ragged.from_lists([rules.prefix, rules.suffix], np.uint32)
+    parts = np.stack([np.full(count, count), np.arange(count), np.full(count, count + 1)], axis=1)[wanted]
+    if len(documents.values) > _LONG_TOKENS * count:  # a loop then costs less than a second copy
+        arrays = [*documents, *ends]
+        joined = Ragged.from_arrays([arrays[part] for part in parts.tolist()], rules.dtype)
+    else:
+        joined = Ragged.concat([documents, ends], rules.dtype).take(parts)
     added = wanted[:, 0].sum() * len(rules.prefix) + wanted[:, 2].sum() * len(rules.suffix)
     return Ragged(joined.values, joined.offsets[offsets_of(wanted.sum(axis=1))]), int(added)

@@ -4,7 +4,7 @@ import json
 import re
 from functools import cached_property
 from itertools import groupby, pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -64,20 +64,27 @@ class JsonReference:
     def __init__(self, data: bytes, plain: bool) -> None:
         from tokenizers import Tokenizer, models
 
-        self._tokenizer = Tokenizer.from_str(data.decode("utf-8-sig"))
+        self._encoder = Tokenizer.from_str(data.decode("utf-8-sig"))
         # Files carry settings meant for inference or training that would cut, pad or randomise ids.
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        if isinstance(self._tokenizer.model, models.BPE):
-            self._tokenizer.model.dropout = None
-        self._encoder = self._tokenizer
-        if plain and not isinstance(self._tokenizer.model, models.BPE):
+        self._encoder.no_truncation()
+        self._encoder.no_padding()
+        if is_bpe := isinstance(self._encoder.model, models.BPE):
+            self._encoder.model.dropout = None
+        self._original: bytes | None = None  # where the encoder differs from it
+        if plain and not is_bpe:
+            self._original = self._encoder.to_str().encode()
+            del self._encoder  # XLM-R's takes 300 MB
             self._encoder = Tokenizer.from_str(json.dumps(hide_special_tokens(self.definition())))
         self._encoder.encode_special_tokens = plain
 
+    @cached_property
+    def _tokenizer(self) -> Any:
+        """With every token as the file spells it."""
+        return self._encoder.from_buffer(self._original) if self._original else self._encoder
+
     def definition(self) -> Definition:
         """tokenizer.json with every default spelled out."""
-        return json.loads(self._tokenizer.to_str())
+        return json.loads(self._original or self._encoder.to_str())
 
     def encode_some(self, texts: list[str]) -> Ragged:
         results = self._encoder.encode_batch_fast(texts, add_special_tokens=False)

@@ -46,7 +46,9 @@ def from_json(definition: Definition, plain: bool, reference: JsonReference) -> 
         _check_unigram(definition, specials)
         screen = Screen(suspects, None, _MOST_BYTES)
     own: Definition = (hide_special_tokens(definition) if plain else definition) | {"added_tokens": []}
-    return FastEngine(_NAME, partial(_load, json.dumps(own)), partial(_encode, reference), screen)
+    return FastEngine(
+        _NAME, partial(_load, json.dumps(own)), partial(_encode, reference), screen, grows=False
+    )
 
 
 def _check_wordpiece(definition: Definition) -> None:

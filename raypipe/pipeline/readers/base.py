@@ -53,7 +53,7 @@ class Batch:
     fields: Mapping[str, pa.Array] = field(default_factory=dict)  # what else is known of each
 
     @classmethod
-    def of(cls, texts: Sequence[str | None], numbers: Sequence[int]) -> "Batch":
+    def of(cls, texts: Sequence[str | bytes | None], numbers: Sequence[int]) -> "Batch":
         return cls(pa.array(texts, pa.large_string()), numbers)
 
 

@@ -1,7 +1,9 @@
 """JSON objects: one on each line, or the items of an array."""
 
 import codecs
+import io
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from operator import attrgetter
@@ -16,14 +18,15 @@ from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, fin
 
 _REFUSED = (msgspec.MsgspecError, ValueError, RecursionError)
 _MOST_VALUES = 5_000_000  # where a record is parsed whole, each takes up to 100 bytes
+_BOOK_BYTES = 4 << 20
+_SPACE = re.compile(b" ")
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 
 
 @cache
-def _decoder(text_field: str) -> tuple[Callable[[bytes], Any], Callable[[Any], str | None]]:
+def _decoder(text_field: str, kind: Any = str | None) -> tuple[Callable[[bytes], Any], Callable[[Any], Any]]:
     """Decodes the text field alone and skips the rest, so that no other field's type matters."""
     keys = text_field.split(".")
-    kind: Any = str | None
     for key in reversed(keys):
         kind = msgspec.defstruct("Record", [("value", kind)], rename={"value": key}, gc=False)
     return msgspec.json.Decoder(kind).decode, attrgetter(".".join(["value"] * len(keys)))
@@ -40,7 +43,8 @@ def _decoded(numbers: Sequence[int], lines: list[bytes], request: Request) -> Ba
     kept = []
     for number, line in zip(numbers, lines, strict=True):
         try:
-            values.append(value_of(decode(line)))
+            is_book = len(line) > _BOOK_BYTES and not request.fields
+            values.append(_book(line, request) if is_book else value_of(decode(line)))
         except _REFUSED:
             if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
@@ -53,6 +57,20 @@ def _decoded(numbers: Sequence[int], lines: list[bytes], request: Request) -> Ba
         kept.append(number)
     lines.clear()
     return Records(values, kept) if request.fields else Batch.of(values, kept)
+
+
+def _book(line: bytes, request: Request) -> bytes:
+    """The text as UTF-8, decoded a part at a time: with one emoji, a whole str takes 4 bytes a character."""
+    decode, value_of = _decoder(request.config.text_field, msgspec.Raw)
+    if (quoted := memoryview(value_of(decode(line))))[0] != ord('"'):
+        raise ValueError
+    text, start, end = io.BytesIO(), 1, len(quoted) - 1
+    while start < end:
+        space = _SPACE.search(quoted, start + _BOOK_BYTES)  # never inside an escape or a character
+        stop = space.start() if space else end
+        text.write(msgspec.json.decode(b'"%b"' % bytes(quoted[start:stop])).encode())
+        start = stop
+    return text.getvalue()
 
 
 def _has_too_many_values(line: bytes) -> bool:

@@ -1,7 +1,10 @@
 """Plain text: a document on each line, or in each file."""
 
 import codecs
+import contextlib
 from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
 
 from raypipe.pipeline.readers.base import BATCH_BYTES, CR_ALONE, Batch, Records, Request, UnreadableError
 from raypipe.pipeline.readers.raw import raw_batches
@@ -23,6 +26,9 @@ def _whole_file(request: Request) -> Batch | Records:
             if len(data) > request.config.max_record_bytes:
                 request.reject(1, request.too_large())
                 return _batch([], [], request)
+    if not request.fields:  # Arrow checks the bytes; with one emoji, a str would take 4 times as many
+        with contextlib.suppress(pa.ArrowInvalid):
+            return Batch.of([bytes(data).replace(b"\r\n", b"\n")], [1])
     return _batch([_decode(data, [1], request)], [1], request)
 
 
