@@ -28,6 +28,9 @@ lint: install
 bench: install-bench
 	$(BIN)/python benchmarks/build_speed.py "$(or $(CORPUS),$(error set CORPUS to a folder of JSONL))" \
 		--peer-python .venv-bench/bin/python
+	$(BIN)/python benchmarks/shapes_speed.py "$(CORPUS)"
+	$(BIN)/python benchmarks/books.py "$(CORPUS)"
+	$(BIN)/python benchmarks/large_plan.py
 	$(BIN)/python benchmarks/incremental.py "$(CORPUS)"
 	$(BIN)/python benchmarks/loader_speed.py "$(CORPUS)" --peer-python .venv-mosaic/bin/python
 	$(BIN)/python benchmarks/lengths_speed.py "$(CORPUS)"

@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, nargs="+", default=[10, 100])
     parser.add_argument("--tokenizers", nargs="+", default=[*HUB, BPE, UNIGRAM])
-    arguments, files = parse(parser)
+    arguments, files = parse(parser, rounds=False)
     texts = dict(zip(arguments.megabytes, books(files, arguments.megabytes), strict=True))
     header("", "MB", "seconds", "largest process, GB", "ids")
     with tempfile.TemporaryDirectory() as temporary:

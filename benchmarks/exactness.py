@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from measuring import header, parse, row
 from tokenizers import Tokenizer
 
 from raypipe.config import TokenizerConfig
@@ -29,17 +30,17 @@ def compare(name: str, files: list[Path]) -> int:
                 expected = library.encode_batch_fast(texts, add_special_tokens=False)
                 different += sum(not np.array_equal(a, b.ids) for a, b in zip(found, expected, strict=True))
                 documents, screened = documents + len(texts), screened + count
-    print(f"| {name} | {encoder.engine} | {documents:,} | {screened:,} | {different:,} |", flush=True)
+    row(name, encoder.engine, f"{documents:,}", f"{screened:,}", f"{different:,}")
     return different
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a text field")
-    parser.add_argument("tokenizers", nargs="+", help="hub names, folders or tokenizer.json files")
-    arguments = parser.parse_args()
-    files = sorted(arguments.corpus.rglob("*.jsonl")) or sys.exit(f"{arguments.corpus} holds no .jsonl file.")
-    print("| | engine | documents | sent to the reference | different |\n|---|---|--:|--:|--:|")
+    parser.add_argument(
+        "--tokenizers", nargs="+", required=True, help="hub names, folders or tokenizer.json files"
+    )
+    arguments, files = parse(parser, rounds=False)
+    header("", "engine", "documents", "sent to the reference", "different")
     if sum(compare(name, files) for name in arguments.tokenizers):
         sys.exit(1)
 

@@ -62,10 +62,11 @@ def spread(values: list[float], digits: int = 1) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[Path]]:
+def parse(parser: argparse.ArgumentParser, rounds: bool = True) -> tuple[argparse.Namespace, list[Path]]:
     """Adds the arguments that the benchmarks share, and lists the corpus."""
     parser.add_argument("corpus", type=Path, help="a folder of .jsonl files with a text field")
-    parser.add_argument("--rounds", type=int, default=3)
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     files = sorted(arguments.corpus.rglob("*.jsonl"))
     if not files:

@@ -2,6 +2,7 @@ import hashlib
 import json
 import struct
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raypipe.config import MdsConfig, ParquetConfig
+from raypipe.errors import RaypipeError
 from raypipe.formats import mds, parquet
 from raypipe.formats.columns import Columns
 from raypipe.rows import Ragged, Rows
@@ -98,3 +100,10 @@ def test_mds_rows_past_a_16_bit_length(tmp_path, length):
     assert list(parse_mds(data, "uint16")) == rows
     reader = mds.MdsReader(Location.of(write(tmp_path / "shard", data)), 1, Columns("uint16"), False)
     assert reader.read(0, 1).to_table().to_pylist() == rows
+
+
+def test_an_mds_shard_whose_offsets_would_wrap_is_refused(monkeypatch):
+    table = to_table([{"input_ids": [7], "seq_lengths": [1]}], "uint16")
+    monkeypatch.setattr(mds.mds_rows, "encode", lambda *_: Ragged(np.empty(0), np.array([0, 2**32 - 1])))
+    with pytest.raises(RaypipeError, match=r"4,294,96[0-9,]+ bytes is too large for MDS"):
+        mds.encode(table, Columns("uint16"), MdsConfig())

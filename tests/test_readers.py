@@ -167,6 +167,19 @@ def test_small_files_are_bundled(build, tmp_path):
     assert (stats["units_built"], stats["documents"], stats["tokens"], stats["rows"]) == (1, 50, 200, 25)
 
 
+@pytest.mark.parametrize("strategy", ["best_fit", "concat", "none"])
+@pytest.mark.parametrize("unit_bytes", [1000, 100_000])
+@pytest.mark.parametrize("files", [1, 50])
+def test_no_tail_is_lost_however_many_units_there_are(read, tmp_path, strategy, unit_bytes, files):
+    texts = [f"file {number} of many" for number in range(files)]
+    for number, text in enumerate(texts):
+        write_jsonl(tmp_path / f"in/{number}.jsonl", ["", text])
+    data = read(tmp_path / "in", unit_bytes=unit_bytes, job={"packing": {"strategy": strategy, "seq_len": 8}})
+    found = [id_ for row in data["train"] for id_ in row["input_ids"].tolist()]
+    assert sorted(found) == sorted(id_ for ids in gpt2_documents(texts) for id_ in ids)
+    assert data["train"].lengths.sum() == 5 * files
+
+
 def test_small_remote_files_take_one_request_each_and_many_at_once(read, bucket, proxy):
     for number in range(40):
         bucket.put(f"in/{number:02}.json", array([f"file {number}"]))

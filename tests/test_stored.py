@@ -1,5 +1,6 @@
 """Datasets and states that a release wrote. They are never regenerated: a new format gets a new folder."""
 
+import gzip
 import hashlib
 import json
 import shutil
@@ -59,6 +60,26 @@ def test_format_2_opens_whole_and_a_rerun_has_nothing_to_do(s3_options, no_ray, 
     job = yaml.safe_load((LATER / "jobs.yaml").read_text())[name]
     data = raypipe.build(output=output, config=job, storage_options=s3_options, progress=False)
     assert (data.version, data.stats["units_built"]) == (1, 0)
+
+
+def test_origins_and_pieces_of_a_compressed_file(s3_options, no_ray, cli, tmp_path):
+    stored = STORED.with_name("origins")
+    bucket = Bucket(s3_options, "origins")
+    for file in (stored / "a.json.gz", STORED / "inputs/tokenizer.json"):
+        bucket.put(file.name, file.read_bytes())
+    output = shutil.copytree(stored / "out", tmp_path / "out")
+    assert cli("verify", output)[0] == 0
+    data = raypipe.build(
+        output=output, config=stored / "job.yaml", storage_options=s3_options, progress=False
+    )
+    assert (data.version, data.stats["units_built"], data.stats["units_reused"]) == (1, 0, 3)
+    records = json.loads(gzip.decompress((stored / "a.json.gz").read_bytes()))
+    rows = (
+        json.loads(cli("inspect", output, "--row", at, "--json")[1])["row"]
+        for at in range(len(data["train"]))
+    )
+    found = sorted((piece["record"], piece["text"]) for row in rows for piece in row["pieces"])
+    assert found == [(number, f"{record['text']} </s>") for number, record in enumerate(records, 1)]
 
 
 def test_what_format_1_can_hold_is_written_in_it(shelved):

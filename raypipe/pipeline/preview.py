@@ -41,13 +41,14 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
     number = previous.number if previous else 0
     is_same = previous and has_settings(previous, job) and published == [step.key for step in plan.steps]
     scale = math.ceil(len(plan.tasks) / _MOST_UNITS)
+    at_once = workers if any(task.is_uncut for task in plan.tasks) else min(workers, len(plan.tasks))
     return {
         "output": str(job.store.root),
         "current_version": number or None,
         "version": number + (not is_same),
         **totals,
         "workers": workers,
-        "seconds": totals["cpu_seconds"] / max(1, min(workers, len(plan.tasks))),
+        "seconds": totals["cpu_seconds"] / max(1, at_once),
         "sources": sources,
         "reasons": _reasons(plan, set(published)),
         "deleted_files": plan.deleted,

@@ -59,6 +59,8 @@ class Encoder:
                 )
             except StretchError as error:
                 raise StretchError(error.size, int(start)) from None
+        if len(results) == 1:
+            return results[0]
         ids = Ragged.concat([ids for ids, _ in results], self._spec.rules.dtype)
         return ids, sum(count for _, count in results)
 

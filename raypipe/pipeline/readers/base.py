@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from raypipe.config import ReadConfig
 from raypipe.formats.zstd import zstd
+from raypipe.rows import Ragged, offsets_of
 from raypipe.storage import Location
 
 BATCH_BYTES = 4 << 20
@@ -54,6 +56,9 @@ class Batch:
 
     @classmethod
     def of(cls, texts: Sequence[str | bytes | None], numbers: Sequence[int]) -> "Batch":
+        if len(texts) == 1 and isinstance(book := texts[0], bytes):  # checked, and not copied
+            utf8 = Ragged(np.frombuffer(book, np.uint8), offsets_of([len(book)]))
+            return cls(utf8.to_bytes_array().cast(pa.large_string()), numbers)
         return cls(pa.array(texts, pa.large_string()), numbers)
 
 

@@ -34,6 +34,9 @@ def _decoder(text_field: str, kind: Any = str | None) -> tuple[Callable[[bytes],
 
 def read_jsonl(request: Request) -> Iterator[Batch | Records]:
     for numbers, lines in raw_batches(request):
+        if len(lines) > 1 and len(lines[-1]) > _BOOK_BYTES:  # a batch ends with the line that overfills it
+            yield _decoded(numbers[:-1], lines[:-1], request)
+            numbers, lines[:-1] = numbers[-1:], []
         yield _decoded(numbers, lines, request)
 
 
