@@ -1,6 +1,7 @@
 """`raypipe report`, as a browser shows it."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -66,6 +67,7 @@ def test_the_command_keeps_text_as_text(data, cli, tmp_path):
     status, out, _ = cli("report", data.url, "-o", tmp_path / "new/page.html", "--json")
     page = (tmp_path / "new/page.html").read_text()
     assert (status, json.loads(out)["bytes"]) == (0, len(page.encode()))
+    assert re.search(r"tokens in [2-9] pieces, from the source web", page)
     assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page
 
 

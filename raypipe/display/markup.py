@@ -40,7 +40,7 @@ def histogram(lengths: Ints, noun: str) -> str:
     width, bars = _WIDTH / len(counts), []
     for index, count in enumerate(counts):
         if count:
-            height = max(1.0, _HEIGHT * count / max(counts))  # a rare length must still show
+            height = max(1.0, _HEIGHT * (count / max(counts)) ** 0.5)  # full rows would dwarf the rest
             bars.append(
                 f'<rect x="{index * width:.1f}" y="{_HEIGHT - height:.1f}" width="{width - 1:.1f}" '
                 f'height="{height:.1f}" fill="#4c8bc9"><title>{index * step + 1:,} to '
@@ -52,6 +52,7 @@ def histogram(lengths: Ints, noun: str) -> str:
         f"{''.join(bars)}"
         f'<path d="M0 {_HEIGHT + 0.5}H{_WIDTH}" stroke="currentColor" opacity="0.4"/>'
         f'<text y="{_HEIGHT + 15}">1</text>'
+        f'<text x="{_WIDTH / 2}" y="{_HEIGHT + 15}" text-anchor="middle">square-root scale</text>'
         f'<text x="{_WIDTH}" y="{_HEIGHT + 15}" text-anchor="end">{len(counts) * step:,}</text></svg>'
     )
 

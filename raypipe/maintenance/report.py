@@ -15,7 +15,7 @@ from raypipe.rows import Ints
 from raypipe.storage import Location
 
 _SAMPLED_SHARDS, _SAMPLED_TOKENS = 32, 1 << 19  # for the lengths of pieces; the tokens are of each shard
-_ROWS, _MOST_SOURCES, _DECODED_TOKENS = 3, 12, 20_000
+_ROWS, _NEAR_ROWS, _MOST_SOURCES, _DECODED_TOKENS = 3, 64, 12, 20_000
 
 
 class _Run(msgspec.Struct):
@@ -33,7 +33,7 @@ def report(store: Store, number: int | None, file: Location) -> dict[str, Any]:
     splits, tracer = {name: split for name, split in data.items() if len(split)}, Tracer(data)
     lengths = {name: _lengths(split) for name, split in splits.items()}
     rows = [
-        tracer.row(name, row, _DECODED_TOKENS)
+        tracer.row(name, _with_a_boundary(split, row), _DECODED_TOKENS)
         for name, split in splits.items()
         for row in _chosen_rows(split)
     ]
@@ -64,6 +64,15 @@ def _chosen_rows(split: Split) -> list[int]:
         firsts.setdefault(source, start)
     spaced = sorted({len(split) * index // _ROWS for index in range(_ROWS)})
     return list(firsts.values())[:_MOST_SOURCES] if len(firsts) > 1 else spaced
+
+
+def _with_a_boundary(split: Split, start: int) -> int:
+    """The first row of several pieces near that one in its shard, or else that one."""
+    if split._version.recipe.packings[split._name].strategy == "none":  # a row may be a whole book
+        return start
+    starts = split._shards.starts
+    stop = min(start + _NEAR_ROWS, int(starts[np.searchsorted(starts, start, side="right")]))
+    return start + int((split._shards.read(start, stop).seq_lengths.lengths > 1).argmax())
 
 
 def _publishing_run(store: Store, version: int) -> dict[str, Any] | None:
