@@ -49,6 +49,7 @@ def unsettled_for_bert() -> CodePoints:
     for point in np.flatnonzero(~table).tolist():
         old, new = unicodedata.ucd_3_2_0.category(chr(point)), unicodedata.category(chr(point))
         table[point] = old != new and not {old, new} <= {"Cn", *_NEVER_SPECIAL}
+    table[0x2B820:0x2B920] = True  # Chinese characters that `tokenizers` does not split off
     return table
 
 
