@@ -80,12 +80,12 @@ def crashing_at(name, marker=None):
     def build_unit(*arguments):
         honest = reading.UnitReader._batches
 
-        def batches(self, part):
+        def batches(self, part, ahead):
             if self._task.parts[part].file.endswith(name) and not (marker and marker.exists()):
                 if marker:
                     marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return honest(self, part)
+            return honest(self, part, ahead)
 
         with mock.patch.object(reading.UnitReader, "_batches", batches):
             return worker.build_unit(*arguments)
