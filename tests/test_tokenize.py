@@ -145,12 +145,13 @@ def test_settings_that_the_fast_engine_would_ignore_rule_it_out(tmp_path, pre_to
     assert "pre-tokenizer" in Encoder(resolve(path, eos=False), fast=True).note
 
 
-def test_dropping_the_word_cache_changes_no_id(monkeypatch, texts):
+@pytest.mark.parametrize("name", [GPT2, T5])
+def test_dropping_the_word_cache_changes_no_id(monkeypatch, texts, name):
     monkeypatch.setattr(fast, "_MEMORY_LIMIT", 0)
     monkeypatch.setattr(fast, "_LEAST_BYTES_PER_CACHE", 10_000)
-    encoder = Encoder(resolve(GPT2), fast=True)
+    encoder = Encoder(resolve(name, special_text="token"), fast=True)
     first = encoder._guarded._fast._tokenizer
-    assert [encode(encoder, texts) for _ in range(2)] == [[ids[:-1] for ids in gpt2_documents(texts)]] * 2
+    assert [encode(encoder, texts) for _ in range(2)] == [reference_ids(hub_file(name), texts, False)] * 2
     assert encoder._guarded._fast._tokenizer is not first
 
 

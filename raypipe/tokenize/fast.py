@@ -10,7 +10,7 @@ from raypipe.errors import describe
 from raypipe.rows import Ragged
 from raypipe.tokenize.screen import Screen
 
-# A word cache that only grows is dropped when the process is this large, though not so
+# An engine's word cache only grows. It is dropped when the process is this large, though not so
 # often that warming it up again would dominate.
 _MEMORY_LIMIT = 900_000_000
 _LEAST_BYTES_PER_CACHE = 32_000_000
@@ -34,10 +34,10 @@ class FastEngine:
         load: Callable[[], Any],
         run: Callable[[Any, pa.LargeStringArray], Ragged],
         screen: Screen,
-        grows: bool = True,
+        reload_cost: int = 1,
     ) -> None:
         self.name, self.screen = name, screen
-        self._load, self._run, self._grows = load, run, grows
+        self._load, self._run, self._reload_cost = load, run, reload_cost
         self._bytes_cached = 0
         try:
             self._tokenizer = load()
@@ -45,7 +45,9 @@ class FastEngine:
             raise UnsupportedError(describe(error)) from error
 
     def encode(self, texts: pa.LargeStringArray) -> Ragged:
-        if self._bytes_cached > _LEAST_BYTES_PER_CACHE and psutil.Process().memory_info().rss > _MEMORY_LIMIT:
+        is_due = self._bytes_cached > _LEAST_BYTES_PER_CACHE * self._reload_cost
+        if is_due and psutil.Process().memory_info().rss > _MEMORY_LIMIT:
+            self._tokenizer = None  # first, so that there are never two
             self._tokenizer, self._bytes_cached = self._load(), 0
-        self._bytes_cached += texts.nbytes * self._grows
+        self._bytes_cached += texts.nbytes
         return self._run(self._tokenizer, texts)

@@ -17,6 +17,7 @@ from raypipe.tokenize.screen import Screen, unsettled_for_bert
 
 _NAME = "tokie"
 _MOST_BYTES = 1 << 21  # it needs 170 bytes for each of a long word, twice what the reference does
+_RELOAD_COST = 3  # it takes seconds to load a large vocabulary
 
 # tokie guesses a tokenizer's kind from its settings, and does not follow them one by one.
 _BERT_NORMALIZERS = [
@@ -47,7 +48,7 @@ def from_json(definition: Definition, plain: bool, reference: JsonReference) -> 
         screen = Screen(suspects, None, _MOST_BYTES)
     own: Definition = (hide_special_tokens(definition) if plain else definition) | {"added_tokens": []}
     return FastEngine(
-        _NAME, partial(_load, json.dumps(own)), partial(_encode, reference), screen, grows=False
+        _NAME, partial(_load, json.dumps(own)), partial(_encode, reference), screen, _RELOAD_COST
     )
 
 
