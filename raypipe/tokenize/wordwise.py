@@ -17,7 +17,7 @@ from raypipe.tokenize.screen import Screen, unsettled_for_bert
 
 _NAME = "tokie"
 _MOST_BYTES = 1 << 21  # it needs 170 bytes for each of a long word, twice what the reference does
-_RELOAD_COST = 3  # it takes seconds to load a large vocabulary
+_RELOAD_COST = 4  # it takes seconds to load a large vocabulary
 
 # tokie guesses a tokenizer's kind from its settings, and does not follow them one by one.
 _BERT_NORMALIZERS = [
