@@ -113,8 +113,9 @@ def report(race: Race) -> None:
 def draw(race: Race, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
-    axes = (figure := Figure((7, 4.2), layout="constrained")).subplots()
+    axes = (figure := Figure((7.6, 4.2), layout="constrained")).subplots()
     for name, case in race.cases.items():
         ours, theirs = statistics.median(race.rates(case)), statistics.median(case.peers[fastest(case)])
         axes.plot([theirs, ours], [name, name], color="lightgrey", zorder=0)
@@ -131,7 +132,9 @@ def draw(race: Race, path: Path) -> None:
         }
         axes.scatter(list(own.values()), list(own), marker=marker, label=runner)
     axes.set(xscale="log", xlabel=f"MB of JSONL a second, on {CORES} cores")
-    axes.margins(x=0.12)
+    axes.margins(x=0.18)
+    axes.minorticks_off()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(loc="outside upper center", ncols=5, frameon=False)

@@ -20,7 +20,7 @@ def test_the_summary_draws_the_lengths_and_keeps_users_text_as_text(town, tmp_pa
     page = ElementTree.fromstring(data._repr_html_())
     assert [bar.text for bar in page.iter("title")] == ["1 to 2 tokens: 3 rows", "63 to 64 tokens: 1 row"]
     heights = [float(bar.get("height")) for bar in page.iter("rect")]
-    assert heights[0] == 3 * heights[1]
+    assert round((heights[0] / heights[1]) ** 2, 1) == 3  # on a square-root scale
     text = "".join(page.itertext())
     assert "<b>&out, version 1" in text and "<script>x.png" in text and not list(page.iter("script"))
 
