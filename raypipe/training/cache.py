@@ -84,9 +84,9 @@ class Cache:
                 finally:
                     draft.unlink(missing_ok=True)
         except OSError as error:
-            if not self._has_warned:
+            has_warned, self._has_warned = self._has_warned, True  # first: logging lets other threads run
+            if not has_warned:
                 log.warning("Cannot add to the cache in %s: %s. Reading goes on.", folder, describe(error))
-            self._has_warned = True
 
     def _make_room(self, size: int) -> None:
         if self._limit is None:
