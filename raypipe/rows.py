@@ -141,8 +141,8 @@ class Rows:
     def of_documents(cls, ids: Ragged, labels: Ragged | None, kept: Mapping[str, pa.Array]) -> Self:
         return cls(ids, Ragged(ids.lengths.astype(np.int32), np.arange(len(ids) + 1)), labels, kept)
 
-    def with_origins(self, origins: Ints | None) -> Self:
-        return self if origins is None else replace(self, origins=Ragged(origins, self.seq_lengths.offsets))
+    def with_origins(self, origins: Ints) -> Self:
+        return replace(self, origins=Ragged(origins, self.seq_lengths.offsets))
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:

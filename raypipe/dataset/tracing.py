@@ -4,13 +4,11 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from raypipe.dataset.dataset import Dataset
 from raypipe.errors import ConfigError
 from raypipe.formats import origins
 from raypipe.manifest.records import Part, Shard, Unit
-from raypipe.rows import offsets_of
+from raypipe.rows import offsets_of, spans
 from raypipe.tokenize.reference import Reference, load_reference
 
 
@@ -32,10 +30,8 @@ class Tracer:
         except IndexError as error:
             raise ConfigError(f"{split}: {error}") from None
         unit, shard, number = self._locate(split, index % len(dataset[split]))
-        ids, spans = (
-            row["input_ids"][:most_tokens].tolist(),
-            pairwise(offsets_of(row["seq_lengths"]).tolist()),
-        )
+        ids = row["input_ids"][:most_tokens].tolist()
+        bounds = pairwise(offsets_of(row["seq_lengths"]).tolist())
         places = self._places(unit, shard, number) or [(None, None)] * len(row["seq_lengths"])
         files = [file for file, _ in places if file] or [part.file for part in unit.parts]
         return {
@@ -49,15 +45,14 @@ class Tracer:
             "pieces": [
                 {"start": start, "stop": stop, "file": file, "record": record}
                 | {"text": self._tokenizer.decode(ids[start:stop])}
-                for (start, stop), (file, record) in zip(spans, places, strict=True)
+                for (start, stop), (file, record) in zip(bounds, places, strict=True)
             ],
         }
 
     def _locate(self, split: str, index: int) -> tuple[Unit, Shard, int]:
         own = [(unit, shard) for unit in self._version.units for shard in unit.shards if shard.split == split]
-        starts = offsets_of([shard.rows for _, shard in own])
-        at = int(np.searchsorted(starts, index, side="right")) - 1
-        return *own[at], index - int(starts[at])
+        at, number, _ = next(spans(offsets_of([shard.rows for _, shard in own]), index, index + 1))
+        return *own[at], number
 
     def _places(self, unit: Unit, shard: Shard, number: int) -> list[tuple[str | None, int | None]]:
         """Empty if the shard was stored without its origins."""

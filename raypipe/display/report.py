@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raypipe.display.markup import histogram, range_of, table, text
-from raypipe.display.summary import details, piece_origin, row_heading, table_rows
+from raypipe.display.summary import details, piece_place, row_heading, table_rows
 from raypipe.display.words import plural
 from raypipe.rows import Ints
 
@@ -170,7 +170,7 @@ def _row(row: Figures) -> str:
             shown = text(words[:_SHOWN_CHARACTERS]) + gap
         elif len(words) > _SHOWN_CHARACTERS:
             shown = text(words[:half]) + gap + text(words[-half:])
-        place = text(f"tokens {piece['start']}:{piece['stop']}{piece_origin(piece)}")
+        place = text(piece_place(piece))
         parts.append(f'<div class="piece"><small>{place}</small><pre>\n{shown}</pre></div>')
     if len(pieces) > _SHOWN_PIECES:
         parts.append(f"<small>and {plural(len(pieces) - _SHOWN_PIECES, 'more piece')}</small>")

@@ -102,8 +102,9 @@ def summary(place: str, stats: Mapping[str, Any]) -> str:
     return printable("\n".join(lines))
 
 
-def piece_origin(piece: Mapping[str, Any]) -> str:
-    return f", from {piece['file']}, record {piece['record']}" if piece["file"] else ""
+def piece_place(piece: Mapping[str, Any]) -> str:
+    origin = f", from {piece['file']}, record {piece['record']}" if piece["file"] else ""
+    return f"tokens {piece['start']}:{piece['stop']}{origin}"
 
 
 def row_heading(row: Mapping[str, Any]) -> str:
@@ -117,6 +118,5 @@ def row_text(row: Mapping[str, Any]) -> str:
         lines.append("Its shard was stored without origins. It was built from:")
         lines += labelled(listed("", len(row["files"]), row["files"]))
     for number, piece in enumerate(row["pieces"], 1):
-        place = f"tokens {piece['start']}:{piece['stop']}{piece_origin(piece)}"
-        lines += [f"--- piece {number} of {count}, {place} ---", piece["text"]]
+        lines += [f"--- piece {number} of {count}, {piece_place(piece)} ---", piece["text"]]
     return printable("\n".join(lines))

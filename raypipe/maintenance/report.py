@@ -11,7 +11,7 @@ from raypipe.display.report import Lengths, report_page
 from raypipe.manifest import layout
 from raypipe.manifest.store import Store
 from raypipe.prefetch import prefetched
-from raypipe.rows import Ints
+from raypipe.rows import Ints, spans
 from raypipe.storage import Location
 
 _SAMPLED_SHARDS, _SAMPLED_TOKENS = 32, 1 << 19  # for the lengths of pieces; the tokens are of each shard
@@ -70,9 +70,8 @@ def _with_a_boundary(split: Split, start: int) -> int:
     """The first row of several pieces near that one in its shard, or else that one."""
     if split._version.recipe.packings[split._name].strategy == "none":  # a row may be a whole book
         return start
-    starts = split._shards.starts
-    stop = min(start + _NEAR_ROWS, int(starts[np.searchsorted(starts, start, side="right")]))
-    return start + int((split._shards.read(start, stop).seq_lengths.lengths > 1).argmax())
+    _, low, high = next(spans(split._shards.starts, start, start + _NEAR_ROWS))
+    return start + int((split._shards.read(start, start + high - low).seq_lengths.lengths > 1).argmax())
 
 
 def _publishing_run(store: Store, version: int) -> dict[str, Any] | None:

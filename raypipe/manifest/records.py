@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field
 from raypipe.config import MdsConfig, PackingConfig, ParquetConfig
 from raypipe.formats.columns import Columns
 from raypipe.formats.mds import MdsDetails
+from raypipe.manifest.layout import FORMAT_FOLDERS
 from raypipe.tokenize.spec import TokenRules
 
 FORMAT = 2  # the highest that this release reads
@@ -233,7 +234,7 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     def check(self) -> None:
         """Raises ValueError where the parts of a decoded record do not fit together."""
         recipe, splits = self.recipe, self.recipe.packings
-        if not (splits and {"parquet", "mds", "megatron"} >= recipe.formats.keys() > set()):
+        if not (splits and set(FORMAT_FOLDERS) >= recipe.formats.keys() > set()):
             raise ValueError("it has no split, or no known format")
         if not all(
             each.keys() >= _FIRST_PACKING_KEYS for each in (recipe.packing, *recipe.split_packing.values())

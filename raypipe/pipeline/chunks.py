@@ -23,7 +23,7 @@ class Chunk:
         return Chunk(change(self.texts), change(self.origins), fields)
 
     def take(self, indices: Ints) -> "Chunk":
-        return self._each(lambda values: values[indices] if values is self.origins else values.take(indices))
+        return self._each(lambda values: values.take(indices))
 
     def slice(self, start: int, stop: int) -> "Chunk":
         return self._each(lambda values: values[start:stop])

@@ -35,9 +35,8 @@ def inflate(store: Store, recipe: Recipe, task: Task, reader: UnitReader, unit_b
     with reader.explained(0):
         pieces_found = _pieces(request, min(unit_bytes, _MOST_PIECE_BYTES))
         counts, sizes = zip(*prefetched(write, pieces_found, threads=2, depth=2), strict=True)
-    shares = pairwise(
-        whole.bytes * size // total for total in [sum(sizes)] for size in accumulate(sizes, initial=0)
-    )
+    total = sum(sizes)
+    shares = pairwise(whole.bytes * size // total for size in accumulate(sizes, initial=0))
     parts = tuple(
         Part(whole.file, whole.stamp, high - low, start, stop, records=True)
         for (start, stop), (low, high) in zip(pairwise(accumulate(counts, initial=0)), shares, strict=True)

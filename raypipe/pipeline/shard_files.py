@@ -54,11 +54,10 @@ class ShardFiles:
             pieces = self._put_lengths(rows.seq_lengths.values)
             megatron_file = MegatronFile(file.path, file.bytes, file.digest, index_file, pieces)
         counts = (len(rows), int(rows.seq_lengths.values.sum(dtype=np.int64)), documents)
-        lengths_file, files = (
-            self._put_lengths(rows.input_ids.lengths),
-            (parquet_file, mds_file, megatron_file),
+        lengths_file, origins_file = self._put_lengths(rows.input_ids.lengths), self._put_origins(rows)
+        self.shards.append(
+            Shard(split, *counts, lengths_file, parquet_file, mds_file, megatron_file, origins=origins_file)
         )
-        self.shards.append(Shard(split, *counts, lengths_file, *files, None, self._put_origins(rows)))
 
     def write_pool(self, split: str, documents: Rows, rows: Cut) -> None:
         """Stores the documents, and describes the rows that they would make."""

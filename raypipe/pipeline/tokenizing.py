@@ -23,7 +23,8 @@ def tokenize(
     places = np.flatnonzero(~is_chat)
     texts = chunk.texts.take(places) if is_chat.any() else chunk.texts
     sizes = Ragged.from_bytes_array(chunk.texts).lengths
-    for place in np.flatnonzero(is_chat & (sizes > most_bytes)).tolist():
+    if (is_too_long := is_chat & (sizes > most_bytes)).any():
+        place = int(is_too_long.argmax())
         raise StretchError(int(sizes[place]), place)
     try:
         ids, on_reference = encoder.encode(texts, most_bytes)
