@@ -81,6 +81,7 @@ def _totals(units: Sequence[Unit], recipe: Recipe) -> dict[str, Any]:
         "special_tokens": counts.special_tokens,
         "repeated_tokens": counts.repeated_tokens,
         "truncated_documents": counts.truncated_documents,
+        "special_text_messages": counts.special_text_messages,
         "dropped_documents": counts.dropped_documents,
         "dropped_tokens": counts.dropped_tokens,
     }

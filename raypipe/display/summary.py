@@ -72,6 +72,8 @@ def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "dropped", _dropped(stats)
     if "labels" in stats["columns"] and stats["dropped_documents"]["overflow"]:
         yield "note", "a conversation is never split. To keep long ones, raise packing.seq_len."
+    if spelling := stats.get("special_text_messages"):
+        yield "note", f"{plural(spelling, 'message')} spelled a special token; see tokenizer.special_text."
     bad = [f"{bad['file']}, record {bad['record']}: {bad['cause']}" for bad in stats["bad_record_list"]]
     yield from listed("bad", stats["bad_records"], bad)
     ignored = [f"{file} ({why})" for file, why in stats["ignored_files"].items()]

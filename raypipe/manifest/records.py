@@ -149,6 +149,7 @@ class Counts(Struct, omit_defaults=True, gc=False):
     unsampled_documents: Natural = 0
     unsampled_tokens: Natural = 0
     repeated_tokens: Natural = 0  # the second and later copies, where windows overlap
+    special_text_messages: Natural = 0  # messages of conversations that spell a special token
 
     @property
     def dropped_documents(self) -> dict[str, int]:
@@ -257,6 +258,11 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     @property
     def files(self) -> list[StoredFile]:
         return [self.tokenizer.file, *(file for unit in self.units for file in unit.files)]
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """Their names. A released recipe may lack one that had left the config, whose rows were kept."""
+        return sorted({*self.recipe.sources, *(unit.source for unit in self.units)})
 
     @cached_property
     def splits(self) -> dict[str, list[tuple[str, Shard]]]:

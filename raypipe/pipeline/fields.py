@@ -1,16 +1,15 @@
 """Whole records to what a unit needs of them: a text, the answers in it, and the fields that are kept."""
 
 import json
-import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from raypipe.config import ReadConfig
 from raypipe.formats.columns import TYPES
+from raypipe.pipeline.kept_values import kept_value
 from raypipe.pipeline.readers.base import Batch, Records, Request
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, encodable, find, kind_of, missing
 from raypipe.tokenize.chat import Chat, Message, UnfitConversationError
@@ -44,7 +43,7 @@ class Fields:
         rows, numbers = [], []
         for number, record in zip(records.numbers, records.values, strict=True):
             try:
-                kept = (_kept(name, kind, find(record, name)) for name, kind in self._kept.items())
+                kept = (kept_value(name, kind, record, request) for name, kind in self._kept.items())
                 rows.append((*self._content(record, request), *kept))
                 numbers.append(number)
             except (BadRecordError, UnfitConversationError) as cause:
@@ -96,24 +95,3 @@ def _messages(name: str, value: Any) -> list[Message]:
             found = ", ".join(map(ascii, message)) if isinstance(message, dict) else kind_of(message)
             raise BadRecordError(f'message {number} of "{name}" has no "role" (found: {found[:200]}).')
     return messages
-
-
-def type_of(value: Any) -> str:
-    """Of the column that a value needs."""
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        return "str"
-    return {bool: "bool", int: "int", float: "float"}.get(type(value), "str")
-
-
-def _kept(name: str, kind: str | None, value: Any) -> Any:
-    if value is None or value is ABSENT or (isinstance(value, float) and not math.isfinite(value)):
-        return None
-    if kind == "str":
-        value = value if isinstance(value, str) else msgspec.to_builtins(value, enc_hook=str)
-        return encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-    if type_of(value) == kind or (kind == "float" and type_of(value) == "int" and abs(value) <= 2**53):
-        return value
-    raise BadRecordError(
-        f'the field "{name}" holds {kind_of(value)}, which does not fit its column of {kind}. '
-        "Give its type in keep_columns: str takes any value."
-    )

@@ -6,8 +6,9 @@ from typing import Any
 
 from raypipe.config import Config
 from raypipe.errors import ConfigError
-from raypipe.pipeline.fields import type_of, wanted_fields
+from raypipe.pipeline.fields import wanted_fields
 from raypipe.pipeline.inputs import Listing
+from raypipe.pipeline.kept_values import type_of
 from raypipe.pipeline.readers.base import Records, Request
 from raypipe.pipeline.readers.registry import READERS
 from raypipe.pipeline.readers.values import ABSENT, find

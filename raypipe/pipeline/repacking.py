@@ -77,17 +77,17 @@ def _origins(name: str, source: SourceConfig, config: Config) -> Iterator[tuple[
     )
     for key in sorted(source.model_dump(exclude_defaults=True).keys() - _OWN_KEYS):
         raise ConfigError(f"sources.{name}.{key} does not apply to {store.root}, which is tokenized already.")
-    for what, chosen, known in (("split", split, recipe.splits), ("source", source.source, recipe.sources)):
+    for what, chosen, known in (("split", split, recipe.splits), ("source", source.source, version.sources)):
         if chosen and chosen not in known:
             raise ConfigError(f'{store.root} has no {what} "{chosen}". It has: {", ".join(known)}.')
     splits = (split,) if split else tuple(recipe.splits)
     _check(store, version, splits, config)
     if name == "default" and not source.source and source.weight is None:  # its sources stay apart
-        yield from ((own, Origin(store, version, splits, own)) for own in recipe.sources)
+        yield from ((own, Origin(store, version, splits, own)) for own in version.sources)
     else:
         yield (
             name,
-            Origin(store, version, splits, source.source or (name if name in recipe.sources else None)),
+            Origin(store, version, splits, source.source or (name if name in version.sources else None)),
         )
 
 

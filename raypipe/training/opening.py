@@ -78,7 +78,7 @@ class Opener:
             return _foreign(name, config, folder)
         source = config.source or own.source
         has_own_place = given.remote or (given.local and not (is_open or loader.remote))
-        is_named_as_source = name in own.version.recipe.sources or not given.split
+        is_named_as_source = name in own.version.sources or not given.split
         if loader.streams and not (source or has_own_place) and is_named_as_source:
             source = name
         split, number = own.split or "train", own.version.number if is_open else config.version

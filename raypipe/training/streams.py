@@ -86,8 +86,8 @@ class Stream:
 def own_shards(store: Store, version: records.Version, split: str, source: str | None) -> tuple[Shard, ...]:
     recipe = version.recipe
     stored_shards = Dataset(store, version)[split]._shards
-    if source is not None and source not in recipe.sources:
-        raise ConfigError(f'{store.root} has no source "{source}". It has: {", ".join(recipe.sources)}.')
+    if source is not None and source not in version.sources:
+        raise ConfigError(f'{store.root} has no source "{source}". It has: {", ".join(version.sources)}.')
     own = recipe.columns
     columns = mds_rows.described(own)
 
