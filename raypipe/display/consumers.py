@@ -1,11 +1,12 @@
 """The config to paste into the trainer that a preset is for."""
 
 import json
-import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import yaml
+
+from raypipe.display import megatron
 
 Stats = Mapping[str, Any]
 
@@ -87,24 +88,10 @@ def _trl(place: str, stats: Stats, train: str, held_out: str | None) -> str:
     return "\n".join(lines)
 
 
-def _megatron(place: str, stats: Stats, train: str, held_out: str | None) -> str:
-    def paths(role: str, split: str) -> str:
-        folder = shlex.quote(f"{place}/megatron/{split}")
-        reader = f"aws s3 cp {folder}/prefixes.txt -" if "://" in place else f"cat {folder}/prefixes.txt"
-        return f'--{role}-data-path $({reader} | while read -r name; do echo {folder}/"$name"; done)'
-
-    lines = [paths("train", train), *([paths("valid", held_out)] if held_out else [])]
-    lines.append(
-        f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(stats['tokenizer']['name'])}"
-    )
-    # Megatron would otherwise write its indexes among the shards.
-    return " \\\n".join([*lines, "--data-cache-path megatron-cache"])
-
-
 _CONSUMERS: dict[str, tuple[str, Callable[[str, Stats, str, str | None], str]]] = {
     "modernbert": ("ModernBERT's YAML", _modernbert),
     "llm-foundry": ("llm-foundry's YAML", _llm_foundry),
     "cepe": ("CEPE's YAML", _cepe),
     "trl": ("a TRL script", _trl),
-    "megatron": ("Megatron's arguments", _megatron),
+    "megatron": ("Megatron's arguments", megatron.arguments),
 }

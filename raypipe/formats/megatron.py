@@ -5,8 +5,11 @@ the sequences. A row is one sequence and one document, since GPTDataset would sh
 """
 
 import struct
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raypipe.formats import lengths
 from raypipe.formats.mds_index import Buffer
@@ -15,6 +18,7 @@ from raypipe.storage import Location
 
 _HEADER = struct.Struct("<9sQBQQ")
 _CODES = {"int32": 4, "int64": 5, "uint16": 8}
+_CHUNK_ROWS = 1 << 20
 
 
 def encode(ids: Ragged, dtype: str) -> tuple[memoryview, bytes]:
@@ -24,14 +28,25 @@ def encode(ids: Ragged, dtype: str) -> tuple[memoryview, bytes]:
 
 
 def index(offsets: Ints, dtype: str) -> bytes:
-    count = len(offsets) - 1
-    arrays = [
-        np.diff(offsets).astype("<i4"),
-        (offsets[:-1] * np.dtype(dtype).itemsize).astype("<i8"),
-        np.arange(count + 1, dtype="<i8"),
-    ]
-    header = _HEADER.pack(b"MMIDIDX\0\0", 1, _CODES[dtype], count, count + 1)
-    return b"".join([header, *(array.data for array in arrays)])
+    return b"".join(index_chunks(lambda: [np.diff(offsets)], len(offsets) - 1, dtype))
+
+
+def index_chunks(row_lengths: Callable[[], Iterable[NDArray[Any]]], rows: int, dtype: str) -> Iterator[bytes]:
+    """An .idx of any size. `row_lengths` gives the lengths a part at a time, and is called twice."""
+    yield _HEADER.pack(b"MMIDIDX\0\0", 1, _CODES[dtype], rows, rows + 1)
+    for part in row_lengths():
+        yield part.astype("<i4").tobytes()
+    before = 0
+    for part in row_lengths():
+        offsets = before + offsets_of(part)
+        yield (offsets[:-1] * np.dtype(dtype).itemsize).astype("<i8").tobytes()
+        before = int(offsets[-1])
+    for start in range(0, rows + 1, _CHUNK_ROWS):
+        yield np.arange(start, min(start + _CHUNK_ROWS, rows + 1), dtype="<i8").tobytes()
+
+
+def index_bytes(rows: int) -> int:
+    return _HEADER.size + 4 * rows + 8 * rows + 8 * (rows + 1)
 
 
 class Boundaries:

@@ -41,7 +41,7 @@ def export(store: Store, destination: Store, number: int | None, progress: Progr
         progress.advance(file.bytes)
     progress.finish()
     (destination.root / layout.version(version.number)).write(msgspec.json.encode(version))
-    write_views(destination, version, present)
+    write_views(destination, version, present, progress.say, recheck=True)
     return {
         "output": str(store.root),
         "destination": str(destination.root),

@@ -11,6 +11,7 @@ from raypipe.maintenance.pins import pins_of
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.locks import locked
+from raypipe.manifest.prefixes import view_paths
 from raypipe.manifest.records import Unit
 from raypipe.manifest.store import Store
 from raypipe.pipeline.progress import Progress
@@ -45,7 +46,7 @@ def collect(store: Store, keep: int, delete: bool, progress: Progress) -> dict[s
         if lock:
             progress.stage("Deleting")
             if garbage.versions:  # after a crash, they may still name an earlier version's shards
-                write_views(store, store.version(None), inventory)
+                write_views(store, store.version(None), inventory, join=False)
 
             def remove(path: str) -> None:
                 lock.check()
@@ -74,12 +75,13 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
         version = store.read_version(number)
         paths = [
             version.tokenizer.file.path,
+            *view_paths(version),
             *(path for unit in version.units + version.pool for path in _paths(unit)),
         ]
         (needed if number in kept else retired).update(paths)
     needed |= set(map(layout.damage, needed))
 
-    patterns = (*layout.HASHED, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
+    patterns = (*layout.HASHED, layout.JOINED, layout.BLEND, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
     spare = {match[0] for pattern in patterns for match in inventory.matching(pattern)} - needed
     spare = {path for path in spare if not path.startswith(layout.LOCKS)}
     unpublished = {
@@ -112,7 +114,7 @@ def _unfinished(inventory: Inventory, unpublished: set[str]) -> set[str]:
 
 
 def _is_ours(store: Store, path: str) -> bool:
-    """For a file that no record names: it is no link to elsewhere, and its name holds its content's hash."""
+    """For a file that no record names: it is no link to elsewhere, and a HASHED name fits its content."""
     if store.leads_elsewhere(path):
         return False
     match = next(filter(None, (pattern.fullmatch(path) for pattern in layout.HASHED)), None)

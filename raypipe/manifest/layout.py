@@ -26,6 +26,9 @@ SHARD = re.compile(rf"(parquet|mds)/{_STEM}-{_HASH}\.(parquet|mds|mds\.zstd)")
 # Megatron finds both files by one name, which therefore holds the hash of each.
 MEGATRON_TOKENS = re.compile(rf"megatron/{_STEM}-[0-9a-f]{{16}}-{_HASH}\.bin")
 MEGATRON_INDEX = re.compile(rf"megatron/{_STEM}-{_HASH}-[0-9a-f]{{16}}\.idx")
+# Hidden, so that a glob for shards does not find their rows twice. The name is a hash of the members.
+JOINED = re.compile(r"megatron/\w+/\.joined/[0-9a-f]{32}\.(bin|idx)")
+BLEND = re.compile(r"megatron/\w+/version-[0-9]+\.blend")
 POOL_FILE = re.compile(rf"{_OWN}/pool/(?P<tag>[0-9a-f]{{12}})-[0-9]{{3,}}-{_HASH}\.arrow")
 SIDE_FILE = re.compile(rf"{_OWN}/(lengths|origins|tokenizers)/{_HASH}\.(u32|zst|json|model)")
 HASHED = (SHARD, MEGATRON_TOKENS, MEGATRON_INDEX, POOL_FILE, SIDE_FILE)
@@ -45,6 +48,16 @@ def unit(key: str) -> str:
 def unit_keys(paths: Iterable[str]) -> list[str]:
     """Of the commit records among some paths."""
     return [match[1] for match in map(UNIT.fullmatch, paths) if match]
+
+
+def joined(split: str, name: str) -> str:
+    """A prefix for Megatron that holds several shards."""
+    return f"megatron/{split}/.joined/{name}"
+
+
+def blend(split: str, number: int) -> str:
+    """A version's prefixes with their weights."""
+    return f"megatron/{split}/version-{number}.blend"
 
 
 def piece(key: str) -> str:

@@ -101,7 +101,8 @@ def _consumer(stats: dict[str, Any]) -> str:
     """Indented, since no text can end such a block."""
     if not (found := consumer_config("PATH", stats)):
         return ""
-    return f"\nFor {found[0]}:\n\n{textwrap.indent(printable(found[1]), '    ')}\n"
+    local = "What follows suits a local folder. `raypipe inspect PATH` prints it for wherever this one is."
+    return f"\n{local}\n\nFor {found[0]}:\n\n{textwrap.indent(printable(found[1]), '    ')}\n"
 
 
 def _as_text(text: str) -> str:
