@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raypipe.config import Config, load_config, loader_settings, parse_overrides, plain
+from raypipe.config import Config, job_config, loader_settings, parse_overrides, plain
+from raypipe.config.arguments import Argument
+from raypipe.config.load import Base
 from raypipe.dataset import Dataset, Split
 from raypipe.display import summary
-from raypipe.errors import ConfigError
 from raypipe.manifest.store import Store
 from raypipe.rows import Ints
 from raypipe.storage import Location
+from raypipe.storage.configs import fetch_config
+from raypipe.training.arguments import resolve
 from raypipe.training.lengths import lengths_of
 from raypipe.training.loader import Loader
 from raypipe.training.opening import Opener
@@ -24,21 +27,30 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
-def shorthand(inputs: Any, output: Path | None, tokenizer: Any, seq_len: int | None) -> list[tuple[str, Any]]:
-    """The overrides that the four common arguments stand for."""
+def config_of_job(
+    config: Base,
+    inputs: Any,
+    output: Path | None,
+    tokenizer: Any,
+    seq_len: int | None,
+    settings: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+) -> Config:
+    """What the arguments of `build`, `submit` or a command come to."""
     library = sys.modules.get("datasets")  # a caller who has a Dataset has imported it
     kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
     is_dataset = isinstance(inputs, (Dataset, Split, *(getattr(library, kind) for kind in kinds if library)))
-    overrides: list[tuple[str, Any]] = [
-        ("output", output),
-        ("tokenizer" if isinstance(tokenizer, Mapping) else "tokenizer.name", tokenizer),
-        ("packing.seq_len", seq_len),
+    common: list[Argument] = [
+        ("output", "output", output),
+        ("tokenizer", "tokenizer" if isinstance(tokenizer, Mapping) else "tokenizer.name", tokenizer),
+        ("seq_len", "packing.seq_len", seq_len),
     ]
-    overrides = [(key, value) for key, value in overrides if value is not None]
+    arguments = [(key, key, value) for key, value in settings.items()]
+    arguments += [each for each in common if each[2] is not None]
     if inputs is not None:
-        overrides.append(("sources.default.path", None if is_dataset else inputs))
-        overrides.append(("sources.default.dataset", inputs if is_dataset else None))
-    return overrides
+        arguments.append(("inputs", "sources.default.path", None if is_dataset else inputs))
+        arguments.append(("inputs", "sources.default.dataset", inputs if is_dataset else None))
+    return job_config(fetch_config(config), arguments, parse_overrides(overrides))
 
 
 def build(
@@ -63,8 +75,8 @@ def build(
     """
     from raypipe.pipeline.build import run_build
 
-    overrides = [*settings.items(), *shorthand(inputs, output, tokenizer, seq_len)]
-    data = run_build(load_config(config, overrides), rebuild, progress)
+    job = config_of_job(config, inputs, output, tokenizer, seq_len, settings)
+    data = run_build(job, rebuild, progress)
     if progress:
         print(summary(data.url, data.stats), file=sys.stderr)
     return data
@@ -92,8 +104,8 @@ def submit(
     from raypipe.submission.follow import run_job
     from raypipe.submission.request import make_request
 
-    overrides = [*settings.items(), *shorthand(inputs, output, tokenizer, seq_len)]
-    stats = run_job(make_request(load_config(config, overrides), rebuild, install), address, progress)
+    job = config_of_job(config, inputs, output, tokenizer, seq_len, settings)
+    stats = run_job(make_request(job, rebuild, install), address, progress)
     if progress:
         print(summary(stats["output"], stats), file=sys.stderr)
     return stats
@@ -104,7 +116,7 @@ def open(
 ) -> Dataset:
     """A published version, by default the newest. Later versions do not change what it reads."""
     store = Store(Location.of(url, storage_options))
-    return Dataset(store, store.version(version))
+    return Dataset(store, store.version(version), is_version_chosen=version is not None)
 
 
 def dataloader(
@@ -123,23 +135,11 @@ def dataloader(
 
     They come from the dataset's stored defaults, then `config` (a YAML file or a dict, of a loader or a
     whole job), then keywords, then `overrides` such as "streams.web.proportion=0.5". The later wins.
+    `config` and keywords must not contradict `data`: a split with another `split` is a ConfigError.
     """
-    given, origin = loader_settings(config)
-    given |= {key: plain(value) for key, value in settings.items()}
-    if isinstance(data, Split) or split is not None:
-        given["split"] = data._name if isinstance(data, Split) else split
-    opened = data if isinstance(data, Dataset | Split) else None
-    if data is None:
-        given = origin | given
-    elif given.get("remote"):
-        raise ConfigError("The data is named twice: by the first argument, and by remote.")
-    elif opened is None:
-        given = origin | given | {"remote": data}
-    elif settings.get("version") is not None or settings.get("storage_options") is not None:
-        raise ConfigError(
-            "version and storage_options go with a URL. For an open dataset, pass them to open."
-        )
-    return Loader(*Opener(opened).resolve(given, parse_overrides(overrides)))
+    given, job = loader_settings(fetch_config(config))
+    keywords = plain(settings) | ({} if split is None else {"split": split})
+    return Loader(*resolve(data, job, given, keywords, parse_overrides(overrides)))
 
 
 def lengths(dataset: Any, column: str = "input_ids", *, progress: bool = True) -> Ints:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from raypipe import api
-from raypipe.config import Config, load_config, parse_overrides
+from raypipe.config import Config
 from raypipe.dataset.tracing import Tracer
 from raypipe.display import results, row_text, summary
+from raypipe.errors import ConfigError
 from raypipe.maintenance import pins
 from raypipe.maintenance.export import export as export_version
 from raypipe.maintenance.gc import collect
@@ -30,10 +31,8 @@ class Result:
 
 
 def _config(arguments: Namespace) -> Config:
-    overrides = api.shorthand(
-        arguments.inputs or None, arguments.output, arguments.tokenizer, arguments.seq_len
-    )
-    return load_config(arguments.config, [*overrides, *parse_overrides(arguments.set)])
+    common = (arguments.inputs or None, arguments.output, arguments.tokenizer, arguments.seq_len)
+    return api.config_of_job(arguments.config, *common, {}, arguments.set)
 
 
 def _store(url: str) -> Store:
@@ -60,6 +59,11 @@ def inspect(arguments: Namespace) -> Result:
     data = api.open(arguments.output, arguments.version)
     text = summary(data.url, data.stats)
     if arguments.row is None:
+        if arguments.split is not None and list(data) != [arguments.split]:
+            raise ConfigError(
+                f"--split {arguments.split} goes with --row. Without that, inspect sums up all the splits: "
+                f"{', '.join(data)}."
+            )
         return Result(data.stats, text)
     row = Tracer(data).row(arguments.split, arguments.row)
     return Result({**data.stats, "row": row}, f"{text}\n\n{row_text(row)}")

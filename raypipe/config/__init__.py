@@ -1,6 +1,7 @@
 """A job's settings: what they are, a section to a module, and how they are given (`load`)."""
 
-from raypipe.config.load import load_config, loader_settings, parse_overrides, plain, with_overrides
+from raypipe.config.arguments import job_config
+from raypipe.config.load import Override, load_config, loader_settings, parse_overrides, plain, with_overrides
 from raypipe.config.loader import LoaderConfig, StreamConfig
 from raypipe.config.packing import PackingConfig
 from raypipe.config.schema import (
@@ -17,6 +18,7 @@ __all__ = [
     "Config",
     "LoaderConfig",
     "MdsConfig",
+    "Override",
     "PackingConfig",
     "ParquetConfig",
     "RayConfig",
@@ -24,6 +26,7 @@ __all__ = [
     "SourceConfig",
     "StreamConfig",
     "TokenizerConfig",
+    "job_config",
     "load_config",
     "loader_settings",
     "parse_overrides",

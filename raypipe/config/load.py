@@ -5,13 +5,17 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import fsspec
 import yaml
 from pydantic import BaseModel
 
 from raypipe.config import yaml_text
 from raypipe.config.schema import Config
-from raypipe.errors import ConfigError, describe, redact
+from raypipe.errors import ConfigError, describe
+
+Base = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+Override = tuple[str, Any]  # a dotted key and its value
+
+MAX_READ_BYTES = yaml_text.MOST_BYTES + 1  # enough to tell that a config is too large
 
 _REQUIRED = {
     "sources": "No input. Name a file, folder, glob or URL, or set sources in the config.",
@@ -19,19 +23,30 @@ _REQUIRED = {
 }
 
 
-def _read_yaml(path: str) -> Any:
-    name = redact(path)
+def parse_config(name: str, data: bytes) -> dict[str, Any]:
+    """The unchecked settings in a config file."""
     try:
-        with fsspec.open(path, "rb", expand=False) as file:
-            return yaml_text.parse(file.read(yaml_text.MOST_BYTES + 1))
+        settings = yaml_text.parse(data) or {}
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         kind = "too much for a config" if isinstance(error, yaml_text.OversizeError) else "not valid YAML"
         raise ConfigError(f"{name}{line}: {kind}: {error.problem}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{name}: not valid YAML: {describe(error)}. Save it as UTF-8.") from None
-    except Exception as error:
-        raise ConfigError(f"Cannot read the config {name}: {describe(error)}") from None
+    except Exception as error:  # such as a date that does not exist
+        raise ConfigError(f"{name}: not valid YAML: {describe(error)}") from None
+    if not isinstance(settings, dict):
+        raise ConfigError(f"{name} holds no keys. A config is a mapping, with lines such as `key: value`.")
+    return settings
+
+
+def _read_file(path: str) -> dict[str, Any]:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MAX_READ_BYTES)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}") from None
+    return parse_config(path, data)
 
 
 def plain(value: Any) -> Any:
@@ -67,7 +82,7 @@ def _override(settings: dict[str, Any], dotted: str, value: Any) -> None:
     settings[last] = plain(value)
 
 
-def parse_overrides(assignments: Iterable[str]) -> list[tuple[str, Any]]:
+def parse_overrides(assignments: Iterable[str]) -> list[Override]:
     """`packing.seq_len=512` gives ("packing.seq_len", 512). A value is YAML or, failing that, text."""
     overrides = []
     for assignment in assignments:
@@ -84,12 +99,12 @@ def parse_overrides(assignments: Iterable[str]) -> list[tuple[str, Any]]:
     return overrides
 
 
-def _read(base: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Any:
-    given = _read_yaml(os.fspath(base)) if isinstance(base, str | os.PathLike) else base
+def _read(base: Base) -> Any:
+    given = _read_file(os.fspath(base)) if isinstance(base, str | os.PathLike) else base
     return plain(dict(given) if isinstance(given, Mapping) else given or {})
 
 
-def loader_settings(base: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> tuple[Any, Any]:
+def loader_settings(base: Base) -> tuple[Any, Any]:
     """Unchecked settings, and what a job's config says of where its output is."""
     settings = _read(base)
     if not isinstance(settings, dict):
@@ -102,25 +117,28 @@ def loader_settings(base: str | os.PathLike[str] | Mapping[str, Any] | Config | 
     return _read(settings.get("loader")), {key: value for key, value in origin.items() if value}
 
 
-def with_overrides(settings: dict[str, Any], overrides: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def with_overrides(settings: dict[str, Any], overrides: Iterable[Override]) -> dict[str, Any]:
     settings = plain(settings)
     for key, value in overrides:
         _override(settings, key, value)
     return settings
 
 
-def load_config(
-    base: str | os.PathLike[str] | Mapping[str, Any] | Config | None,
-    overrides: Iterable[tuple[str, Any]] = (),
-) -> Config:
-    """Each override replaces the value at its dotted key, in order."""
-    settings = _read(base)
-    if not isinstance(settings, dict):
-        raise ConfigError("A config is a mapping with the keys output, sources and tokenizer.")
-    _expand(settings)
+def with_job_overrides(settings: dict[str, Any], overrides: Iterable[Override]) -> dict[str, Any]:
+    """The same for a job, whose short forms are spelled out so that an override can reach into them."""
+    _expand(settings := plain(settings))
     for key, value in overrides:
         _override(settings, key, value)
         _expand(settings)
+    return settings
+
+
+def load_config(base: Base, overrides: Iterable[Override] = ()) -> Config:
+    """Each override replaces the value at its dotted key, in order. A path is that of a local file."""
+    settings = _read(base)
+    if not isinstance(settings, dict):
+        raise ConfigError("A config is a mapping with the keys output, sources and tokenizer.")
+    settings = with_job_overrides(settings, overrides)
     # A section whose lines are all commented out is null in YAML.
     settings = {key: value for key, value in settings.items() if value is not None}
     if settings.keys() <= Config.model_fields.keys():

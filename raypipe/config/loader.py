@@ -27,7 +27,7 @@ def _known_hash(name: str) -> str:
     return name
 
 
-def _named(streams: Any) -> Any:
+def named_streams(streams: Any) -> Any:
     if isinstance(streams, list | tuple):
         streams = {str(number): stream for number, stream in enumerate(streams)}
     return {name: stream or {} for name, stream in streams.items()} if isinstance(streams, dict) else streams
@@ -72,7 +72,9 @@ class StreamConfig(Origin):
         return self
 
 
-Streams = Annotated[Annotated[dict[str, StreamConfig], Field(min_length=1)] | None, BeforeValidator(_named)]
+Streams = Annotated[
+    Annotated[dict[str, StreamConfig], Field(min_length=1)] | None, BeforeValidator(named_streams)
+]
 
 
 class LoaderConfig(Origin):

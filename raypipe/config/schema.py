@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    ModelWrapValidatorHandler,
     TypeAdapter,
     WrapValidator,
     field_validator,
@@ -60,6 +61,18 @@ def _section(split: float | SplitConfig) -> SplitConfig:
 
 def _by_name(value: Any) -> Any:
     return value if isinstance(value, dict) else {str(name): None for name in listed(value) or ()}
+
+
+def _unset_defaults(value: Any, given: Any) -> None:
+    """What a preset or the job's packing filled in counts as unset, so that it follows a later override."""
+    if isinstance(given, Section):
+        given = {key: getattr(given, key) for key in given.model_fields_set}
+    if isinstance(value, Section) and isinstance(given, dict):
+        value.model_fields_set.intersection_update(given)
+        value = vars(value)
+    if isinstance(value, dict) and isinstance(given, dict):
+        for key in value.keys() & given.keys():
+            _unset_defaults(value[key], given[key])
 
 
 class TokenizerConfig(Section):
@@ -137,10 +150,14 @@ class Config(Section):
     ray: RayConfig = RayConfig()
     loader: Annotated[dict[str, Any], AfterValidator(storable)] = {}  # noqa: RUF012
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _with_defaults(cls, given: Any) -> Any:
-        return with_defaults(given) if isinstance(given, dict) else given
+    def _with_defaults(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, dict):
+            return validate(given)
+        config = validate(with_defaults(given))
+        _unset_defaults(config, given)
+        return config
 
     @field_validator("splits")
     @classmethod

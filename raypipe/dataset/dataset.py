@@ -19,8 +19,16 @@ class NoSuchSplitError(ConfigError, KeyError):
 class Dataset(Mapping[str, Split]):
     """A published version, as a mapping from split names to splits. Get one from `open` or `build`."""
 
-    def __init__(self, store: Store, version: Version, run: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        version: Version,
+        run: Mapping[str, Any] | None = None,
+        *,
+        is_version_chosen: bool = False,
+    ) -> None:
         self._store, self._version, self._run = store, version, run or {}
+        self._is_version_chosen = is_version_chosen  # by its number, and not for being the newest
         self._splits: dict[str, Split] = {}
 
     @property
@@ -40,7 +48,7 @@ class Dataset(Mapping[str, Split]):
         if split not in self._version.splits:
             raise NoSuchSplitError(f'{self.url} has no split "{split}". It has: {", ".join(self)}.')
         if split not in self._splits:
-            self._splits[split] = Split(self._store, self._version, split)
+            self._splits[split] = Split(self._store, self._version, split, self._is_version_chosen)
         return self._splits[split]
 
     def __iter__(self) -> Iterator[str]:

@@ -19,8 +19,9 @@ class Split:
     Rows also have `labels` if only a part of them is to be learned, and any columns that were kept.
     """
 
-    def __init__(self, store: Store, version: Version, name: str) -> None:
+    def __init__(self, store: Store, version: Version, name: str, is_version_chosen: bool = False) -> None:
         self._store, self._version, self._name = store, version, name
+        self._is_version_chosen = is_version_chosen
         self._shards = Shards(store, version, name)
 
     def __len__(self) -> int:

@@ -71,10 +71,7 @@ def _origins(name: str, source: SourceConfig, config: Config) -> Iterator[tuple[
         yield name, None
         return
     store, version = found
-    recipe, split = (
-        version.recipe,
-        source.dataset._name if isinstance(source.dataset, Split) else source.split,
-    )
+    recipe, split = version.recipe, _split(name, source)
     for key in sorted(source.model_dump(exclude_defaults=True).keys() - _OWN_KEYS):
         raise ConfigError(f"sources.{name}.{key} does not apply to {store.root}, which is tokenized already.")
     for what, chosen, known in (("split", split, recipe.splits), ("source", source.source, version.sources)):
@@ -91,10 +88,27 @@ def _origins(name: str, source: SourceConfig, config: Config) -> Iterator[tuple[
         )
 
 
+def _split(name: str, source: SourceConfig) -> str | None:
+    if not isinstance(source.dataset, Split):
+        return source.split
+    if source.split not in (None, own := source.dataset._name):
+        raise ConfigError(
+            f'sources.{name}.split is "{source.split}", but the input is the split "{own}". '
+            "Pass the whole dataset, or name the split once."
+        )
+    return own
+
+
 def _open(name: str, source: SourceConfig, config: Config) -> tuple[Store, Version] | None:
-    if isinstance(source.dataset, Dataset | Split):
-        store = source.dataset._store
-        return store, store.version(source.version) if source.version else source.dataset._version
+    if isinstance(data := source.dataset, Dataset | Split):
+        if source.version in (None, data._version.number):
+            return data._store, data._version
+        if data._is_version_chosen:
+            raise ConfigError(
+                f"sources.{name}.version is {source.version}, but the input was opened with "
+                f"version={data._version.number}. Name the version once."
+            )
+        return data._store, data._store.version(source.version)
     urls = source.path or [
         os.fspath(each) for each in [source.dataset] if isinstance(each, str | os.PathLike)
     ]

@@ -18,7 +18,7 @@ from raypipe.formats import lengths as lengths_file
 from raypipe.hashing import fingerprint
 from raypipe.rows import Ints
 from raypipe.training.cache import remembered
-from raypipe.training.streams import log
+from raypipe.training.streams import TOKEN_COLUMNS, log
 
 _QUIET_SECONDS = 1.0  # no bar for what is over by then
 _TIMED_ROWS = 100
@@ -27,6 +27,8 @@ _TIMED_ROWS = 100
 def lengths_of(dataset: Any, column: str, progress: bool) -> NDArray[Any]:
     """In whichever type of integer needs no copy."""
     if isinstance(dataset, Split):
+        if column not in (*TOKEN_COLUMNS, "labels", "attention_mask", "length"):  # all of one length
+            raise ConfigError(f'A split stores the lengths of input_ids, and not those of "{column}".')
         return dataset.lengths
     if isinstance(dataset, Mapping) or not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")):
         raise ConfigError(

@@ -74,6 +74,8 @@ def translate(cfg: Any, tokenizer: Any, batch_size: int, microbatch_size: Any) -
         raise ConfigError("dataset.max_seq_len is required.")
     given = {key: getattr(section, key) for key in _LOADER + _PACKING * section.sequence_packing}
     settings = _DEFAULTS | _set(given | {key: getattr(dataset, key) for key in _DATASET})
+    if isinstance(dataset.streams, dict) and dataset.streams:  # a name alone is a stream too
+        settings["streams"] = {name: _set(stream) for name, stream in dataset.streams.items()}
     settings |= {
         "tokenizer": tokenizer,
         "batch_size": batch_size,

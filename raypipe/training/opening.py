@@ -2,18 +2,17 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from raypipe.config import LoaderConfig, StreamConfig, shared_options, with_overrides
+from raypipe.config import LoaderConfig, StreamConfig, shared_options
 from raypipe.config.loader import Origin, storable
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, DeniedError
 from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
 from raypipe.storage import Location
-from raypipe.training.streams import Stream, foreign_shards, own_shards
+from raypipe.training.streams import TOKEN_COLUMNS, Stream, foreign_shards, own_shards
 
 # The paths that mosaicml-streaming is given for a raypipe dataset.
 _INSIDE_DATASET = re.compile(r"(.*)/(?:mds|parquet)(?:/(\w+)(?:/([\w.-]+))?)?", re.S)
@@ -21,11 +20,12 @@ _INSIDE_DATASET = re.compile(r"(.*)/(?:mds|parquet)(?:/(\w+)(?:/([\w.-]+))?)?", 
 
 @dataclass(frozen=True)
 class _Own:
-    """A raypipe dataset, and what the way to it says of the split and the source."""
+    """A raypipe dataset, and what the way to it says of the version, the split and the source."""
 
     store: Store
     version: Version
-    split: str | None
+    number: int | None  # None if any version would have done
+    split: str | None = None
     source: str | None = None
 
 
@@ -36,21 +36,17 @@ class Opener:
         self._data = data
         self._versions: dict[tuple[str, int | None], Version | None] = {}
 
-    def resolve(
-        self, given: dict[str, Any], overrides: Sequence[tuple[str, Any]]
-    ) -> tuple[list[Stream], LoaderConfig]:
-        """An override of one stream's key changes the stored streams, where `streams` replaces them."""
-        may_store = "streams" not in given and (self._data is not None or "remote" in given)
-        first = [(key, value) for key, value in overrides if not (may_store and key.startswith("streams."))]
-        stored = self._defaults(LoaderConfig.checked(with_overrides(given, first)))
-        config = LoaderConfig.checked(with_overrides(stored | given, overrides))
-        return self.streams(config), config
+    def has_dataset(self, config: LoaderConfig) -> bool:
+        """Whether the loader itself names data. `local` alone may be just a cache for its streams."""
+        if self._data is not None or config.remote:
+            return True
+        return bool(config.local and self._own("default", StreamConfig.checked({}), config))
 
-    def _defaults(self, config: LoaderConfig) -> dict[str, Any]:
+    def defaults(self, config: LoaderConfig) -> dict[str, Any]:
         """The settings stored with the datasets that `config` names, for the keys that it does not set."""
         found: dict[str, Any] = {}
         for name, stream in _listed(config).items():
-            if not (own := self._own(name, _inheriting(stream, config))):
+            if not (own := self._own(name, stream, config)):
                 continue
             try:
                 stored = storable(own.version.loader)
@@ -65,7 +61,18 @@ class Opener:
         return found
 
     def streams(self, config: LoaderConfig) -> list[Stream]:
-        return [self._stream(name, stream, config) for name, stream in _listed(config).items()]
+        listed = _listed(config)
+        streams = [self._stream(name, stream, config) for name, stream in listed.items()]
+        has_version = any(stream.version_number == config.version for stream in streams)
+        if config.version and not (has_version or all(stream.version for stream in listed.values())):
+            raise ConfigError(
+                f"version is {config.version}, but each stream has a remote of its own that it does not "
+                "apply to. Set version on the streams that it is meant for."
+            )
+        for stream in streams:  # beside other tools' MDS, the loader's column is meant for that
+            if listed[stream.name].token_column or all(each.version for each in streams):
+                _check_column(stream)
+        return streams
 
     def _stream(self, name: str, given: StreamConfig, loader: LoaderConfig) -> Stream:
         config = _inheriting(given, loader)
@@ -74,32 +81,61 @@ class Opener:
         if cache and not cache.is_local and (is_open or config.remote):
             raise ConfigError(f"local must be a folder on this machine, not {cache}.")
         folder = cache.path if cache and (is_open or cache != _place(name, config)) else None
-        if not (own := self._own(name, config)):
+        if not (own := self._own(name, given, loader)):
             return _foreign(name, config, folder)
-        source = config.source or own.source
         has_own_place = given.remote or (given.local and not (is_open or loader.remote))
-        is_named_as_source = name in own.version.sources or not given.split
-        if loader.streams and not (source or has_own_place) and is_named_as_source:
-            source = name
-        split, number = own.split or "train", own.version.number if is_open else config.version
+        source = _source(name, given, own, may_go_by_name=bool(loader.streams) and not has_own_place)
+        split = own.split or "train"
         shards = own_shards(own.store, own.version, split, source)
-        config = config.model_copy(update={"split": split, "source": source, "version": number})
+        config = config.model_copy(update={"split": split, "source": source, "version": own.number})
         return Stream(name, config, own.store.root, shards, folder, own.version)
 
-    def _own(self, name: str, config: StreamConfig) -> _Own | None:
+    def _own(self, name: str, given: StreamConfig, loader: LoaderConfig) -> _Own | None:
+        config = _inheriting(given, loader)
         if (data := self._data) is not None and not config.remote:
-            if config.version not in (None, data._version.number):
+            if config.version not in (None, number := data._version.number):
                 raise ConfigError(
-                    f"version is {config.version}, but the open dataset is at another. Give its URL."
+                    f"version is {config.version}, but the open dataset is at version {number}. Give its URL."
                 )
-            return _Own(data._store, data._version, config.split)
+            return _Own(data._store, data._version, number, config.split)
+
+        def at(root: Location) -> _Own | None:
+            number = config.version or self._inherited_version(root, loader)
+            version = self._version(root, number)
+            return _Own(Store(root), version, number) if version else None
+
+        def inside(folder: Location) -> _Own | None:
+            match = _INSIDE_DATASET.fullmatch(folder.path)
+            own = at(folder.at(match[1])) if match else None
+            return replace(own, split=match[2], source=match[3]) if own and match else None
+
         place = _place(name, config)
-        if version := self._version(place, config.version):
-            return _Own(Store(place), version, config.split)
-        inside = _INSIDE_DATASET.fullmatch((place / config.split if config.split else place).path)
-        if inside and (version := self._version(root := place.at(inside[1]), config.version)):
-            return _Own(Store(root), version, inside[2], inside[3])
-        return None
+        if own := at(place):
+            return replace(own, split=config.split)
+        if not config.split:
+            return inside(place)
+        named, below = inside(place), inside(place / config.split)
+        # To mosaicml-streaming a split is any subfolder, so below a split's folder it may be a source.
+        if not (named and named.split) or (below and below.source in below.version.sources):
+            return below
+        if config.split != named.split:
+            raise ConfigError(
+                f'split is "{config.split}", but {place} lies in the split "{named.split}". '
+                f"Give the dataset's own URL, {named.store.root}, or leave out split."
+            )
+        return named
+
+    def _inherited_version(self, root: Location, loader: LoaderConfig) -> int | None:
+        """A loader's version is that of its own dataset, if it has one, and says nothing of another."""
+        if not loader.version:
+            return None
+        if self._data is not None and not loader.remote:
+            home = self._data._store.root
+        elif loader.remote or (loader.local and not all(each.remote for each in _listed(loader).values())):
+            home = _place("default", loader)
+        else:
+            return loader.version
+        return loader.version if is_within(home, root) else None
 
     def _version(self, root: Location, number: int | None) -> Version | None:
         if (key := (str(root), number)) not in self._versions:
@@ -108,6 +144,10 @@ class Opener:
                 numbers = store.version_numbers()
             self._versions[key] = store.version(number) if numbers else None
         return self._versions[key]
+
+
+def is_within(place: Location, folder: Location) -> bool:
+    return f"{place}/".startswith(f"{folder}/")
 
 
 def _listed(config: LoaderConfig) -> dict[str, StreamConfig]:
@@ -122,10 +162,32 @@ def _inheriting(stream: StreamConfig, loader: LoaderConfig) -> StreamConfig:
     return stream.model_copy(update=inherited)
 
 
-def _place(name: str, config: StreamConfig) -> Location:
+def _place(name: str, config: Origin) -> Location:
     if not (url := config.remote or config.local):
         raise ConfigError(f'No data for the stream "{name}". Give a dataset or its URL, or remote or local.')
     return Location.of(url, config.storage_options)
+
+
+def _source(name: str, given: StreamConfig, own: _Own, may_go_by_name: bool) -> str | None:
+    """The one that the stream's key, its place or its name chooses. None stands for all."""
+    is_source = name in own.version.sources
+    if not own.source:
+        return given.source or (name if may_go_by_name and (is_source or not given.split) else None)
+    asked = given.source or (name if may_go_by_name and is_source and not given.split else own.source)
+    if asked != own.source:
+        raise ConfigError(
+            f'The stream "{name}" asks for the source "{asked}", but its place is the folder of the source '
+            f'"{own.source}". Give the dataset\'s own URL, {own.store.root}.'
+        )
+    return asked
+
+
+def _check_column(stream: Stream) -> None:
+    if stream.version and (column := stream.config.token_column) not in (None, *TOKEN_COLUMNS):
+        raise ConfigError(
+            f'token_column is "{column}", but {stream.folder} is a raypipe dataset, whose tokens are in '
+            f'"{stream.version.recipe.columns.ids}". Set token_column only for other tools\' MDS.'
+        )
 
 
 def _foreign(name: str, config: StreamConfig, cache: str | None) -> Stream:

@@ -21,7 +21,7 @@ Kind = Literal["tokens", "text", "rows"]  # the first two are read in place, and
 
 OWN_HASH = "xxh3_128"  # the digest in raypipe's records
 
-_TOKEN_COLUMNS = ("input_ids", "tokens", "token_ids")
+TOKEN_COLUMNS = ("input_ids", "tokens", "token_ids")
 
 log = logging.getLogger("raypipe")
 
@@ -132,14 +132,14 @@ def foreign_shards(index: Location, data: bytes, config: StreamConfig) -> tuple[
 def _column(index: Location, columns: tuple[Column, ...], wanted: str | None) -> Column:
     named, names = (
         {column.name: column for column in columns},
-        [wanted] if wanted else [*_TOKEN_COLUMNS, "text"],
+        [wanted] if wanted else [*TOKEN_COLUMNS, "text"],
     )
     column = next((named[name] for name in names if name in named), None)
     if column is None:
         raise ConfigError(
             f"{index} has no column {' or '.join(names)} (found: {', '.join(named)}). Set token_column."
         )
-    if not holds_integers(column) and (column.encoding != "str" or column.name in _TOKEN_COLUMNS):
+    if not holds_integers(column) and (column.encoding != "str" or column.name in TOKEN_COLUMNS):
         danger = ", and unpickling can run any code" * (column.encoding == "pkl")
         raise ConfigError(
             f"{index}: the column {column.name} is stored as {column.encoding}{danger}. "
