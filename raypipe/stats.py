@@ -43,8 +43,20 @@ def version_stats(version: Version) -> dict[str, Any]:
         "mix": {split: _mix(shards) for split, shards in version.splits.items()},
         "bad_record_list": list(islice(bad_records(version.units), _LISTED)),
         "ignored_files": version.ignored_files,
-        "notes": sorted({unit.note for unit in version.units if unit.note}),
+        "superseded_documents": version.superseded,
+        "notes": version_notes(version),
     }
+
+
+def version_notes(version: Version) -> list[str]:
+    return [*sorted({unit.note for unit in version.units if unit.note}), *_null_columns(version)]
+
+
+def _null_columns(version: Version) -> Iterator[str]:
+    for source in version.sources if version.recipe.columns.kept else ():
+        nulls = [set(unit.null_columns) for unit in version.units if unit.source == source and unit.shards]
+        for name in sorted(set.intersection(*nulls)) if nulls else ():
+            yield f'keep_columns: no record of the source {source} has a value for "{name}", so it is null'
 
 
 def _written(shards: Sequence[Shard], recipe: Recipe) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def inject(patch, at, mode):
     return made
 
 
-def die_after(town, count):
+def die_after(town, count, **settings):
     """Runs a build that is killed when it has finished `count` units."""
     honest, calls = unit.run_unit, itertools.count()
 
@@ -49,4 +49,4 @@ def die_after(town, count):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         patch.setattr(unit, "run_unit", run_unit)
-        town.build()
+        town.build(**settings)

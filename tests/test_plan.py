@@ -38,7 +38,7 @@ def test_it_says_what_the_build_then_does_and_why(town, cli, plan):
     assert not town.output.exists()
     town.build()
     assert "version 1 is up to date" in cli("plan", *town.arguments)[1]
-    assert reasons(plan("--rebuild")) == {"already published": "abcdefgh"}
+    assert reasons(plan("--rebuild")) == {"--rebuild": "abcdefgh"}
     town.put(*"ijk")
     die_after(town, 1)
 

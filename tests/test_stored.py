@@ -48,7 +48,7 @@ def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(s3_options, no_ray, cli
 
 
 @pytest.mark.parametrize("name", ["chat", "megatron", "sampled"])
-def test_format_2_opens_whole_and_a_rerun_has_nothing_to_do(s3_options, no_ray, cli, tmp_path, name):
+def test_format_2_opens_whole_and_a_rerun_changes_nothing(s3_options, without_ray, cli, tmp_path, name):
     data = raypipe.open(LATER / name)
     expected = json.loads((LATER / "rows.json").read_text())[name]
     assert {split: data[split].to_hf().to_list() for split in data} == expected
@@ -58,8 +58,9 @@ def test_format_2_opens_whole_and_a_rerun_has_nothing_to_do(s3_options, no_ray, 
     output = shutil.copytree(LATER / name, tmp_path / name)
     assert cli("verify", output)[0] == 0
     job = yaml.safe_load((LATER / "jobs.yaml").read_text())[name]
-    data = raypipe.build(output=output, config=job, storage_options=s3_options, progress=False)
-    assert (data.version, data.stats["units_built"]) == (1, 0)
+    for checked in (int(name == "chat"), 0):  # conversations are compared once with today's rules
+        stats = raypipe.build(output=output, config=job, storage_options=s3_options, progress=False).stats
+        assert (stats["version"], stats["units_built"], stats["units_checked"]) == (1, 0, checked)
 
 
 def test_origins_and_pieces_of_a_compressed_file(s3_options, no_ray, cli, tmp_path):

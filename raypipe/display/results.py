@@ -22,6 +22,7 @@ def _versions(numbers: Iterable[int], pins: Mapping[int, list[str]]) -> str:
 def plan_text(plan: Result) -> str:
     if plan["version"] != plan["current_version"]:
         outcome = f"a build would publish version {plan['version']}"
+        outcome += ", unless the rows that it checks are right" * bool(plan["units_to_check"])
     else:
         outcome = f"version {plan['version']} " + (
             "needs repair" if plan["units_to_build"] else "is up to date"
@@ -47,6 +48,7 @@ def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
         yield from listed("", len(deleted), [f"  {file}" for file in deleted])
     ignored = [f"{file} ({why})" for file, why in plan["ignored_files"].items()]
     yield from listed("ignored", len(ignored), ignored)
+    yield from (("note", note) for note in plan["notes"])
     if plan["units_to_build"]:
         time = f"{tqdm.format_interval(max(1, plan['seconds']))} on {plural(plan['workers'], 'worker')}"
         yield "time", f"about {time}, and Ray's start-up"

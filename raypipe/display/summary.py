@@ -7,6 +7,7 @@ from raypipe.display.consumers import consumer_config
 from raypipe.display.words import aligned, labelled, listed, plural, printable, size
 
 _DROPPED_IF_ASKED = {"short": "under min_tokens", "tail": "after the last full row", "unsampled": "not drawn"}
+_REPLACED = {"changed": "have changed", "renamed": "are now read under another name"}
 
 
 def table_rows(kind: str, figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
@@ -37,6 +38,8 @@ def _dropped(stats: Mapping[str, Any]) -> str:
     for reason, words in _DROPPED_IF_ASKED.items():
         whole = f" ({plural(documents[reason], 'whole document')})" if reason in documents else ""
         losses.append((tokens.get(reason), f"{plural(tokens.get(reason, 0), 'token')} {words}{whole}"))
+    deleted = stats.get("superseded_documents", {}).get("deleted", 0)
+    losses.append((deleted, f"{plural(deleted, 'document')} of the version before, from deleted inputs"))
     return ", ".join(text for count, text in losses if count) or "nothing"
 
 
@@ -70,6 +73,9 @@ def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         f"{', '.join(stats['formats'])}; {plural(stats['shards'], 'shard')} of {tokenizer['dtype']}",
     )
     yield "dropped", _dropped(stats)
+    for fate, words in _REPLACED.items():
+        if count := stats.get("superseded_documents", {}).get(fate):
+            yield "replaced", f"{plural(count, 'document')} of the version before, from inputs that {words}"
     if "labels" in stats["columns"] and stats["dropped_documents"]["overflow"]:
         yield "note", "a conversation is never split. To keep long ones, raise packing.seq_len."
     if spelling := stats.get("special_text_messages"):
@@ -87,6 +93,7 @@ def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", "A glob would mix them in: use the card or the indexes, or run raypipe gc or export."
     if "seconds" in stats:
         work = f"{plural(stats['units_built'], 'unit')} built, {stats['units_reused']:,} reused"
+        work += f", {stats['units_checked']:,} checked" if stats.get("units_checked") else ""
         yield "this run", f"{work}, {stats['seconds']:.1f} s"
 
 

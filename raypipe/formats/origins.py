@@ -22,6 +22,10 @@ def part_and_number(origin: int) -> tuple[int, int]:
     return divmod(origin, _RECORDS)
 
 
+def parts(origins: Ints) -> Ints:
+    return origins // _RECORDS
+
+
 def encode(origins: Ragged) -> bytes:
     return zstd.compress(np.concatenate([origins.lengths, origins.values], dtype="<i8").data, 1)
 

@@ -1,7 +1,9 @@
 """Read a version whole and check it against its record. Marks what is bad, so that a build repairs it."""
 
+import contextlib
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,10 +13,12 @@ import numpy as np
 from raypipe.dataset import stored
 from raypipe.errors import DamageError, MissingFileError, StorageError, describe
 from raypipe.formats import lengths, mds, megatron
+from raypipe.maintenance.remedy import remedy
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile, Version
 from raypipe.manifest.store import Store
+from raypipe.pipeline.local_files import identity
 from raypipe.pipeline.progress import Progress
 from raypipe.pipeline.views import wrong_views
 from raypipe.prefetch import prefetched
@@ -47,10 +51,24 @@ def verify(store: Store, number: int | None, progress: Progress) -> dict[str, An
         problems += found
         progress.advance(size, shard.tokens)
     progress.finish()
-    views = list(wrong_views(store, version, Inventory.of(store.root)))
-    if is_newest := store.version_numbers()[-1] == version.number:
-        problems += (_Problem(path, "it does not give readers the newest version") for path in views)
+    problems += _repeats(version)
+    inventory = Inventory.of(store.root)
+    views = list(wrong_views(store, version, inventory))
+    is_newest = store.version_numbers()[-1] == version.number
+    was_joined = any(layout.blend(split, version.number) in inventory.files for split in version.splits)
+    for path in views:
+        if layout.JOINED.fullmatch(path) and (is_newest or was_joined):
+            problems.append(
+                _Problem(path, "it does not hold the shards that it joins", path in inventory.files)
+            )
+        elif is_newest:
+            problems.append(_Problem(path, "it does not give readers the newest version"))
     problems = list(dict.fromkeys(problems))
+    if (store.root / layout.EXPORT).info():
+        advice = "Run the export again to repair it."
+    else:
+        advice = _update_marks(store, version, problems, inventory)
+        advice += remedy(store, version, {problem.path for problem in problems}, inventory, is_newest)
     return {
         "output": str(store.root),
         "version": version.number,
@@ -59,25 +77,43 @@ def verify(store: Store, number: int | None, progress: Progress) -> dict[str, An
         "tokens": sum(shard.tokens for shard in shards),
         "bytes": sum(sizes),
         "problems": [{"file": str(store.root / each.path), "cause": each.cause} for each in problems],
-        "remedy": _mark(store, version, problems, is_newest) if problems else None,
+        "remedy": advice if problems else None,
     }
 
 
-def _mark(store: Store, version: Version, problems: list[_Problem], is_newest: bool) -> str:
-    """Returns what the user must do."""
-    if (store.root / layout.EXPORT).info():
-        return "Run the export again to repair it."
+def _repeats(version: Version) -> Iterator[_Problem]:
+    for path, *_ in version.repeated_shards():
+        yield _Problem(path, "the version lists it twice")
+    # Only equal stamps can be one file. A source that the recipe lacks was left behind by a rename.
+    names: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+    for unit in version.units:
+        for part in unit.parts:
+            names[part.stamp][unit.source, part.file] = None
+    for alike in (alike for alike in names.values() if len(alike) > 1):
+        seen: dict[Hashable, list[tuple[str, str]]] = defaultdict(list)
+        for source, name in alike:
+            for other, first in seen[own := identity(name)]:
+                if other == source or not version.recipe.sources.keys() >= {other, source}:
+                    cause = f"it holds one file twice: as {first} in {other}, and as {name} in {source}"
+                    yield _Problem(layout.version(version.number), cause)
+            seen[own].append((source, name))
+
+
+def _update_marks(store: Store, version: Version, problems: list[_Problem], inventory: Inventory) -> str:
+    """Says so if the marks cannot be left."""
+    bad = {problem.path for problem in problems}
+    with contextlib.suppress(StorageError):  # a build then looks at the file itself
+        for mark in {
+            layout.damage(f.path) for f in version.files if f.path not in bad
+        } & inventory.files.keys():
+            (store.root / mark).remove()
     try:
         for problem in problems:
             if problem.mark:
                 (store.root / layout.damage(problem.path)).write(problem.path.encode())
     except StorageError as error:
-        return (
-            f"Delete the damaged shards, and the next build repairs them. They could not be marked: {error}"
-        )
-    if is_newest:
-        return "The next build repairs it."
-    return f"The next build repairs only what version {version.number} shares with the newest."
+        return f"Delete the damaged shards first, since they could not be marked for a build: {error} "
+    return ""
 
 
 def _read(store: Store, files: list[StoredFile]) -> tuple[dict[str, bytes], list[_Problem]]:

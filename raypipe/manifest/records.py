@@ -4,7 +4,7 @@ Released records must stay readable: a new field needs a default, and any other 
 They hold no time and no secret, so equal builds give equal bytes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +25,8 @@ Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # No part may be empty or "..", so a record cannot point outside its dataset.
 InnerPath = Annotated[str, Meta(pattern=r"\A\.?\w[\w.-]*(/\w[\w.-]*)*\Z")]
 Name = Annotated[str, Meta(pattern=r"\A\w[\w.-]*\Z")]  # becomes a folder
+# What became of a published input. One that is renamed is still read, by another name or in another source.
+Fate = Literal["deleted", "changed", "renamed"]
 
 
 class Quota(Struct, frozen=True):
@@ -49,6 +51,7 @@ class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
     own_columns: Columns | None = field(default=None, name="columns")  # None for the plain three
     chat_template: str | None = None  # its fingerprint
     preset: str | None = None
+    rebuilds: Natural = 0  # so far. It is in each unit's key, so that a rebuild reuses nothing from before it
 
     @cached_property
     def packings(self) -> dict[str, PackingConfig]:
@@ -192,10 +195,20 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     engine: str
     note: str | None = None
     bad_records: tuple[BadRecord, ...] = ()  # the first few
+    null_columns: tuple[str, ...] = ()  # the kept columns for which no document had a value
+    revision: Natural = 0  # of the rules that made its rows; see pipeline.corrections
+
+    @property
+    def is_repacked(self) -> bool:
+        return self.engine == "none"
 
     @property
     def files(self) -> list[StoredFile]:
         return [file for shard in self.shards for file in shard.files]
+
+    @property
+    def content(self) -> list[Shard]:
+        return [shard.content for shard in self.shards]
 
     def imbalance(self) -> str | None:
         """None if every record and token that went in was either written or counted as dropped."""
@@ -231,6 +244,7 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     ignored_files: dict[str, str]  # why each was passed over
     loader: dict[str, Any] = {}  # defaults for those who read it
     pool: tuple[Unit, ...] = ()  # with quotas, the units that `units` were drawn from. Only builds read them
+    superseded: dict[str, Natural] = {}  # documents of the version before, by the Fate of their inputs
 
     def check(self) -> None:
         """Raises ValueError where the parts of a decoded record do not fit together."""
@@ -258,6 +272,16 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     @property
     def files(self) -> list[StoredFile]:
         return [self.tokenizer.file, *(file for unit in self.units for file in unit.files)]
+
+    def repeated_shards(self) -> Iterator[tuple[str, Unit, Unit]]:
+        """The path of each shard that is listed more than once, with two units that list it."""
+        listed: dict[str, Unit] = {}
+        for unit in self.units:
+            for shard in unit.shards:
+                if file := shard.parquet or shard.mds or shard.megatron:
+                    if file.path in listed:
+                        yield file.path, listed[file.path], unit
+                    listed[file.path] = unit
 
     @cached_property
     def sources(self) -> list[str]:

@@ -14,10 +14,10 @@ _ALWAYS_ALLOWED = 100
 
 def check_bad_share(units: Sequence[Unit], previous: Version | None, share: float | None) -> None:
     """Over what a version adds to each source, so that years of good input do not dilute one bad day."""
-    known = {unit.key for unit in previous.tokenized} if previous else set()
+    known = {(unit.key, unit.counts.bad_records) for unit in previous.tokenized} if previous else set()
     added = defaultdict(list)
     for unit in units:
-        if unit.key not in known:
+        if (unit.key, unit.counts.bad_records) not in known:
             added[unit.source].append(unit)
     most, allowed = (_USUAL_SHARE, _ALWAYS_ALLOWED) if share is None else (share, 0)
     for source, own in added.items():

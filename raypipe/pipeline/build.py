@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from raypipe.config import Config
@@ -15,15 +15,15 @@ from raypipe.pipeline.cluster import Connection, check_address
 from raypipe.pipeline.execute import execute
 from raypipe.pipeline.inflating import discard, piece_tasks
 from raypipe.pipeline.output import check_output
-from raypipe.pipeline.plan import Plan, with_finished
+from raypipe.pipeline.plan import Plan
 from raypipe.pipeline.prepare import Setup
 from raypipe.pipeline.progress import Progress
 from raypipe.pipeline.publish import LostFileError, OvertakenError, publish
-from raypipe.pipeline.quotas import plan_draws
 from raypipe.pipeline.runs import Run
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Job
 from raypipe.pipeline.views import write_stand_in, write_views
+from raypipe.stats import version_notes
 
 _MOST_SETBACKS = 3
 
@@ -53,10 +53,19 @@ class _Build:
             if self._output_is_ours:
                 self._keep(self._run.failure(error))
             raise
+        built = self._run.built
+        if plan.previous:  # a check that gives the published rows has built nothing new
+            published = {
+                unit.key: unit.content for unit in plan.previous.tokenized if unit.key in plan.checked
+            }
+            built = built - {
+                unit.key for unit in version.tokenized if published.get(unit.key) == unit.content
+            }
         keys = zip(version.units, version.tokenized, strict=True)
-        built = sum(not self._run.built.isdisjoint([unit.key, origin.key]) for unit, origin in keys)
-        counts = {"units_built": built, "units_reused": len(version.units) - built}
-        status = "published" if version is not plan.previous else "repaired" if built else "up_to_date"
+        count = sum(not built.isdisjoint([unit.key, origin.key]) for unit, origin in keys)
+        counts = {"units_built": count, "units_reused": len(version.units) - count}
+        counts["units_checked"] = len(plan.checked)
+        status = "published" if version is not plan.previous else "repaired" if count else "up_to_date"
         if status == "up_to_date":
             self._progress.say(f"Version {version.number} is up to date")
         record = self._run.record(status, version=version.number, **counts)
@@ -64,6 +73,7 @@ class _Build:
         figures = {
             **counts,
             "ignored_files": plan.ignored_files,
+            "notes": version_notes(version) + plan.notes,
             "superseded_shards": inventory.superseded_shards(version),
             "seconds": record["seconds"],
             "run": record,
@@ -102,20 +112,20 @@ class _Build:
             previous = check_output(self._store, self._setup.job.recipe, self._rebuild)
         self._output_is_ours |= previous is not None
         job, plan = self._setup.plan(previous, self._rebuild, self._scratch, stages)
+        for note in plan.notes:
+            self._progress.say(f"Note: {note}")
+        self._clear_marks(plan, plan.restored)
         units, pool = self._tokenized(job, plan), []
         if job.recipe.quotas:
             self._progress.stage("Drawing")
             with stages("plan"):
-                draws, pool = plan_draws(self._store, job.recipe, units), units
-                known = {unit.key: unit for unit in previous.units} if previous else {}
-                steps = [_if_published(plan, known, draw) for draw in draws]
-                steps = with_finished(self._store, plan.inventory, steps, job.skip_bad_records)
+                steps, pool = plan.draws(units), units
             units = self._build(job, plan, steps)
         self._output_is_ours = True
         self._progress.stage("Finishing")
         with stages("publish"):
             version, inventory = publish(job, plan, units, pool, bool(self._run.built), self._progress.say)
-            write_views(self._store, version, inventory)
+            write_views(self._store, version, inventory, self._progress.say, recheck=self._rebuild)
         return plan, version, inventory
 
     def _tokenized(self, job: Job, plan: Plan) -> list[Unit]:
@@ -128,9 +138,7 @@ class _Build:
                 steps += piece_tasks(job.recipe, step, unit.parts)
             else:
                 steps.append(unit)
-        units = self._build(
-            job, plan, with_finished(self._store, plan.inventory, steps, job.skip_bad_records)
-        )
+        units = self._build(job, plan, plan.reuse.with_finished(steps))
         for task, parts in inflated:
             discard(self._store, job.recipe, task, parts)
         return units
@@ -151,15 +159,12 @@ class _Build:
         with _staged(tasks):
             built = execute(job, tasks, self._ray, self._progress, self._run)
         self._run.built.update(built)
-        rewritten = {layout.damage(file.path) for unit in built.values() for file in unit.files}
-        for mark in rewritten & plan.inventory.files.keys():
-            (root / mark).remove()
+        self._clear_marks(plan, (file.path for unit in built.values() for file in unit.files))
         return built
 
-
-def _if_published(plan: Plan, published: dict[str, Unit], draw: Task) -> Unit | Task:
-    unit = published.get(draw.key)
-    return unit if unit and not (plan.inventory.fault(unit.files) or unit.imbalance()) else draw
+    def _clear_marks(self, plan: Plan, whole: Iterable[str]) -> None:
+        for mark in set(map(layout.damage, whole)) & plan.inventory.files.keys():
+            (self._store.root / mark).remove()
 
 
 @contextlib.contextmanager

@@ -160,5 +160,6 @@ def _written(documents: Rows, recipe: Recipe, source: str) -> tuple[int, int]:
     if "mds" in recipe.formats:
         size += len(mds.encode(table, recipe.columns, recipe.mds)[0])
     if "megatron" in recipe.formats:
-        size += sum(map(len, megatron.encode(sample.input_ids, recipe.columns.dtype)))
+        # Once in shards, and once joined into prefixes.
+        size += 2 * sum(map(len, megatron.encode(sample.input_ids, recipe.columns.dtype)))
     return int(rows.lengths.sum()), size * len(rows) // len(sample)

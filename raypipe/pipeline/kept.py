@@ -1,17 +1,17 @@
 """The types of the kept columns. All shards must agree on them, so the driver settles them first."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from raypipe.config import Config
 from raypipe.errors import ConfigError
 from raypipe.pipeline.fields import wanted_fields
 from raypipe.pipeline.inputs import Listing
-from raypipe.pipeline.kept_values import type_of
+from raypipe.pipeline.kept_values import lookup, type_of
 from raypipe.pipeline.readers.base import Records, Request
 from raypipe.pipeline.readers.registry import READERS
-from raypipe.pipeline.readers.values import ABSENT, find
+from raypipe.pipeline.readers.values import ABSENT, BadRecordError
 
 _FILES_TRIED = 10
 
@@ -31,10 +31,9 @@ def settle_types(
                 found[name].add(stored.recipe.columns.kept[name] or "str")
             present |= kept.keys()
             continue
-        records = _first_records(source, config, listing)
+        records = _first_values(source, config, listing)
         has_seen_all &= bool(records or not listing.files)
-        for record in records:
-            values = {name: value for name in kept if (value := find(record, name)) is not ABSENT}
+        for values in records:
             present |= values.keys()
             for name, value in values.items():
                 found[name] |= set() if value is None else {type_of(value)}
@@ -50,7 +49,8 @@ def _common(types: set[str]) -> str:
     return "float" if types == {"int", "float"} else min(types) if len(types) == 1 else "str"
 
 
-def _first_records(source: str, config: Config, listing: Listing) -> list[dict[str, Any]]:
+def _first_values(source: str, config: Config, listing: Listing) -> list[dict[str, Any]]:
+    """The kept fields that each of the first records has."""
     reading = config.reading(source)
     for file in listing.files[:_FILES_TRIED]:
         place = (file.on_driver, file.size, file.format, file.codec, 0, None, source, reading)
@@ -62,5 +62,15 @@ def _first_records(source: str, config: Config, listing: Listing) -> list[dict[s
         )
         with contextlib.suppress(Exception):  # left to the file's unit, which explains it
             if isinstance(records := next(READERS[file.format](request)), Records) and records.values:
-                return records.values
+                return [dict(_present(config.keep_columns, record, request)) for record in records.values]
     return []
+
+
+def _present(names: Iterable[str], record: dict[str, Any], request: Request) -> Iterator[tuple[str, Any]]:
+    for name in names:
+        try:
+            value = lookup(name, None, record, request)
+        except BadRecordError:  # its unit will name the record
+            value = None
+        if value is not ABSENT:
+            yield name, value

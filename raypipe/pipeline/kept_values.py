@@ -2,12 +2,17 @@
 
 import json
 import math
+from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
 from raypipe.pipeline.readers.base import Request
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, encodable, find, kind_of
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_TYPES = {"int": int, "float": float, "bool": bool}
 
 
 def type_of(value: Any) -> str:
@@ -17,8 +22,47 @@ def type_of(value: Any) -> str:
     return {bool: "bool", int: "int", float: "float"}.get(type(value), "str")
 
 
+@lru_cache(64)
+def partitions(path: str) -> dict[str, str | None]:
+    """The fields that Hive's folder names, such as lang=en, give to all the records of a file."""
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(name): None if value == _NULL_PARTITION else unquote(value) for name, value in pairs}
+
+
+def lookup(name: str, kind: str | None, record: dict[str, Any], request: Request) -> Any:
+    """ABSENT if neither the record nor its file's path has the field."""
+    if (value := find(record, name)) is ABSENT:
+        value = _nested(record, name)
+    if value is not ABSENT:
+        return value
+    text = partitions(request.location.path).get(name, ABSENT)
+    if kind not in _TYPES or not isinstance(text, str):
+        return text
+    try:
+        return msgspec.convert(text, _TYPES[kind], strict=False)
+    except msgspec.ValidationError:
+        return text
+
+
+def _nested(record: dict[str, Any], name: str) -> Any:
+    """Tables often hold an object as JSON in a string, and Arrow gives a map as a list of pairs."""
+    value: Any = record
+    for key in name.split("."):
+        if isinstance(value, str | bytes) and value.lstrip()[:1] in ("{", b"{"):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                raise BadRecordError(f'"{name}" lies in a string that is not valid JSON.') from None
+        elif isinstance(value, list) and all(isinstance(pair, tuple) for pair in value):
+            value = dict(value)
+        if not isinstance(value, dict):
+            return None if value is None else ABSENT
+        value = value.get(key, ABSENT)
+    return value
+
+
 def kept_value(name: str, kind: str | None, record: dict[str, Any], request: Request) -> Any:
-    value = find(record, name)
+    value = lookup(name, kind, record, request)
     if value is None or value is ABSENT or (isinstance(value, float) and not math.isfinite(value)):
         return None
     if kind == "str":

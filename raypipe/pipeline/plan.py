@@ -1,36 +1,57 @@
 """Decide which units the next version holds, which of them are already built, and why the rest are not."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from raypipe.config import Config
-from raypipe.errors import RaypipeError
+from raypipe.display import plural
+from raypipe.errors import DamageError, MissingFileError, RaypipeError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
-from raypipe.manifest.records import Part, Recipe, Unit, Version
-from raypipe.manifest.store import Store
+from raypipe.manifest.records import Fate, Part, Recipe, StoredFile, Unit, Version
+from raypipe.pipeline.carry_over import CarryOver
+from raypipe.pipeline.corrections import correction
 from raypipe.pipeline.inflating import piece_tasks, stored_cuts
+from raypipe.pipeline.input_changes import FileKey, files_of
 from raypipe.pipeline.inputs import InputFile, Listing
+from raypipe.pipeline.quotas import plan_draws
+from raypipe.pipeline.reuse import Reuse
 from raypipe.pipeline.tasks import Task, cut, make_task
 from raypipe.prefetch import prefetched
-
-FileKey = tuple[str, str]  # source and name
 
 
 @dataclass(frozen=True)
 class Plan:
     previous: Version | None
-    inventory: Inventory
+    recipe: Recipe  # with the sources that have left the config and whose rows are kept
+    reuse: Reuse
     steps: list[Unit | Task]  # in row order
     reasons: dict[FileKey, str]  # why a file is built, unless it is new
+    superseded: dict[FileKey, Fate]  # inputs of the previous version whose rows go
     deleted: list[str]  # inputs of the previous version that are gone
+    checked: set[str]  # the keys of published units that are built only to see whether they are right
+    restored: set[str]  # files that are marked as damaged and are whole again
+    notes: list[str]
     ignored_files: dict[str, str]
     inflated: list[tuple[Task, Sequence[Part]]]  # by an earlier run, and their pieces
 
     @property
+    def inventory(self) -> Inventory:
+        return self.reuse.inventory
+
+    @property
     def tasks(self) -> list[Task]:
         return [step for step in self.steps if isinstance(step, Task)]
+
+    def draws(self, pool: Sequence[Unit]) -> list[Unit | Task]:
+        """With quotas, the steps that follow once the pool is built."""
+        published = self.previous.units if self.previous else ()
+        sound = {unit.key: unit for unit in published if not self.reuse.damage(unit)}
+        draws = plan_draws(self.reuse.store, self.recipe, pool)
+        return self.reuse.with_finished([sound.get(draw.key, draw) for draw in draws])
 
 
 class Planner:
@@ -41,79 +62,47 @@ class Planner:
     """
 
     def __init__(
-        self,
-        store: Store,
-        config: Config,
-        recipe: Recipe,
-        previous: Version | None,
-        listings: Mapping[str, Listing],
-        datasets: Collection[str],
+        self, reuse: Reuse, config: Config, previous: Version | None, listings: Mapping[str, Listing]
     ) -> None:
-        """`datasets` names the sources that are raypipe datasets, whose shards come and go."""
-        self._datasets = datasets
-        self._store, self._config, self._recipe, self._previous = store, config, recipe, previous
+        self._store, self._inventory, self._recipe = reuse.store, reuse.inventory, reuse.recipe
+        self._reuse, self._config, self._previous, self._listings = reuse, config, previous, listings
         self._files = {(source, file.name): file for source, each in listings.items() for file in each.files}
-        self._ignored = {file: why for each in listings.values() for file, why in each.ignored.items()}
-        self._inventory = Inventory.of(store.root)
         self._reasons: dict[FileKey, str] = {}
         self._inflated: list[tuple[Task, Sequence[Part]]] = []
+        self._checked: set[str] = set()
+        self._restored: set[str] = set()
 
-    def plan(self, rebuild: bool) -> Plan:
-        known = _keys(self._previous.units) if self._previous else {}
-        if rebuild:
-            self._reasons = dict.fromkeys(known, "--rebuild")
-        kept = list(self._still_valid(self._previous)) if self._previous and not rebuild else []
-        covered = _keys(kept)
-        steps: list[Unit | Task] = [
-            *kept,
+    def plan(self) -> Plan:
+        carried = CarryOver(self._reuse, self._config, self._previous, self._listings, self._files)
+        self._reasons = carried.reasons
+        covered = files_of(carried.units)
+        steps = [
+            *map(self._if_sound, carried.units),
             *self._in_pieces(self._tasks_for([key for key in self._files if key not in covered])),
         ]
         if not steps:
             raise RaypipeError(f"Every input of {self._store.root} is gone, so nothing was published.")
+        steps = self._reuse.with_finished(steps)
+        sources = dict(sorted((carried.source_settings | self._recipe.sources).items()))
+        listings = self._listings.values()
         return Plan(
-            self._previous,
-            self._inventory,
-            self._settled(steps),
-            self._reasons,
-            [
-                name
-                for source, name in known
-                if (source, name) not in self._files and source not in self._datasets
+            previous=self._previous,
+            recipe=replace(self._recipe, sources=sources),
+            reuse=self._reuse,
+            steps=steps,
+            reasons=self._reasons,
+            superseded={key: fate for key, fate in carried.fates.items() if key not in covered},
+            deleted=[name for (_, name), fate in carried.fates.items() if fate == "deleted"],
+            checked=self._checked & {step.key for step in steps if isinstance(step, Task)},
+            restored=self._restored,
+            notes=[
+                *(note for each in listings for note in each.notes),
+                *carried.notes,
+                *self._correction_notes(carried.units, steps),
             ],
-            self._ignored,
-            self._inflated,
+            ignored_files={file: why for each in listings for file, why in each.ignored.items()},
+            inflated=self._inflated,
         )
-
-    def _still_valid(self, previous: Version) -> Iterator[Unit]:
-        """The published units whose inputs are as they were. The other files of the rest are built again."""
-        for unit in previous.tokenized:
-            policy = "drop" if unit.source in self._datasets else self._config.on_deleted_input
-            gone, changed = self._gone_and_changed(unit)
-            if gone and policy == "fail":
-                raise RaypipeError(
-                    f"{gone[0]} is in version {previous.number} but no longer in the source {unit.source}. "
-                    "Set on_deleted_input to keep or drop its rows."
-                )
-            if gone and changed and policy == "keep":
-                raise RaypipeError(
-                    f"{changed[0]} has changed, and it shares rows with {gone[0]}, which is gone and so "
-                    "cannot be kept. Restore that file, or set on_deleted_input to drop."
-                )
-            if not changed and (not gone or policy == "keep"):
-                yield unit
-            else:
-                self._explain(unit, f"shared a unit with a {'changed' if changed else 'deleted'} file")
-                self._reasons.update(((unit.source, name), "changed") for name in changed)
-
-    def _gone_and_changed(self, unit: Unit) -> tuple[list[str], list[str]]:
-        now = [(part, self._files.get((unit.source, part.file))) for part in unit.parts]
-        return (
-            [part.file for part, file in now if not file],
-            [part.file for part, file in now if file and file.stamp != part.stamp],
-        )
-
-    def _explain(self, unit: Unit, reason: str) -> None:
-        self._reasons.update(dict.fromkeys(_keys([unit]), reason))
 
     def _tasks_for(self, wanted: Sequence[FileKey]) -> list[Task]:
         """As an unbroken run would cut these files, unless that would waste finished work."""
@@ -122,7 +111,7 @@ class Planner:
         if {task.key for task in done} <= {task.key for task in tasks}:
             return tasks
         # Files came or went since a run was interrupted, and that shifts every later bundle.
-        covered, order = _keys(done), {key: index for index, key in enumerate(wanted)}
+        covered, order = files_of(done), {key: index for index, key in enumerate(wanted)}
         tasks = done + self._cut([key for key in wanted if key not in covered])
         return sorted(tasks, key=lambda task: order[task.source, task.parts[0].file])
 
@@ -153,8 +142,8 @@ class Planner:
         )
         keys = [key for key in recent if key not in published]
         for unit in filter(None, prefetched(self._store.committed, keys, threads=16, depth=64)):
-            files = _keys([unit]).keys()
-            if unit.parts[0].stop is not None or not files <= wanted or self._gone_and_changed(unit)[1]:
+            files = files_of([unit]).keys()
+            if unit.parts[0].stop is not None or not files <= wanted or not self._has_inputs(unit):
                 continue
             if (task := self._task_for(unit)).key == unit.key:  # and so the recipe is the same
                 wanted -= files
@@ -164,49 +153,47 @@ class Planner:
         pieces = [(part, self._files[unit.source, part.file]) for part in unit.parts]
         return make_task(self._recipe, unit.source, pieces)
 
-    def _settled(self, steps: Sequence[Unit | Task]) -> list[Unit | Task]:
-        steps = [self._if_sound(step) if isinstance(step, Unit) else step for step in steps]
-        return with_finished(self._store, self._inventory, steps, self._config.on_bad_record == "skip")
+    def _has_inputs(self, unit: Unit) -> bool:
+        """Whether they are all as they were."""
+        files = (self._files.get((unit.source, part.file)) for part in unit.parts)
+        return all(file and file.stamp == part.stamp for file, part in zip(files, unit.parts, strict=True))
 
     def _if_sound(self, unit: Unit) -> Unit | Task:
         """A published unit, or else the task that makes it again."""
-        if self._gone_and_changed(unit)[0]:
-            return self._without_input(unit)
-        if not (flaw := _flaw(unit, self._inventory, self._config.on_bad_record == "skip")):
+        if not self._has_inputs(unit):
+            self._check_whole(unit)
             return unit
-        self._explain(unit, flaw)
+        if not (flaw := self._reuse.flaw(unit)):
+            return unit
+        if flaw == correction(unit, self._recipe):
+            self._checked.add(unit.key)
+        self._reasons.update(dict.fromkeys(files_of([unit]), flaw))
         return self._task_for(unit)
 
-    def _without_input(self, unit: Unit) -> Unit:
-        if fault := self._inventory.fault(unit.files):
-            path, state = fault
-            raise RaypipeError(
-                f"{self._store.root / path} is {state}, and its input is gone too. "
-                "Restore either, or set on_deleted_input to drop."
-            )
-        return unit
+    def _check_whole(self, unit: Unit) -> None:
+        """For a unit that cannot be built again."""
+        for file in unit.files:
+            if (fault := self._inventory.fault([file])) and not self._is_restored(file):
+                gone = next(name for source, name in files_of([unit]) if (source, name) not in self._files)
+                raise RaypipeError(
+                    f"{self._store.root / file.path} is {fault[1]}, and its input {gone} is gone too. "
+                    "Restore either from a backup, or set on_deleted_input to drop."
+                )
 
+    def _is_restored(self, file: StoredFile) -> bool:
+        try:
+            self._store.get(file)
+        except (DamageError, MissingFileError):
+            return False
+        self._restored.add(file.path)
+        return True
 
-def _flaw(unit: Unit, inventory: Inventory, skips_bad: bool) -> str | None:
-    if fault := inventory.fault(unit.files):
-        return f"a shard is {fault[1]}"
-    if unit.imbalance():
-        return "its record is damaged"
-    if unit.bad_records and not skips_bad:
-        return "bad records were skipped"
-    return None
-
-
-def with_finished(
-    store: Store, inventory: Inventory, steps: Sequence[Unit | Task], skips_bad: bool
-) -> list[Unit | Task]:
-    """Each task is replaced by its unit, if that was committed and is sound."""
-    keys = [step.key for step in steps if isinstance(step, Task) and layout.unit(step.key) in inventory.files]
-    units = zip(keys, prefetched(store.committed, keys, threads=16, depth=64), strict=True)
-    sound = {key: unit for key, unit in units if unit and not _flaw(unit, inventory, skips_bad)}
-    return [sound.get(step.key, step) if isinstance(step, Task) else step for step in steps]
-
-
-def _keys(steps: Sequence[Unit | Task]) -> dict[FileKey, None]:
-    """The files of some units, as an ordered set."""
-    return {(step.source, part.file): None for step in steps for part in step.parts}
+    def _correction_notes(self, published: Sequence[Unit], steps: Sequence[Unit | Task]) -> Iterator[str]:
+        """`steps` begin with what has become of the published units."""
+        files: dict[tuple[str, str, bool], set[FileKey]] = defaultdict(set)
+        for unit, step in zip(published, steps, strict=False):
+            if (isinstance(step, Task) or step is unit) and (reason := correction(unit, self._recipe)):
+                files[unit.source, reason, step is unit].update(files_of([unit]))
+        for (source, reason, is_kept), own in files.items():
+            outcome = "cannot be checked, since input is gone" if is_kept else "are built again and compared"
+            yield f"{reason}. In the source {source}, the rows of {plural(len(own), 'file')} {outcome}."

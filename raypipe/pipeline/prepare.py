@@ -3,16 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from raypipe.config import Config
 from raypipe.errors import ConfigError
-from raypipe.manifest.records import Version
+from raypipe.manifest.inventory import Inventory
+from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline import repacking
 from raypipe.pipeline.huggingface import list_dataset
-from raypipe.pipeline.inputs import Listing, list_paths
+from raypipe.pipeline.inputs import Listing
 from raypipe.pipeline.kept import settle_types
+from raypipe.pipeline.paths import list_paths
 from raypipe.pipeline.plan import Plan, Planner
-from raypipe.pipeline.recipe import make_recipe, with_kept_types
+from raypipe.pipeline.recipe import changes, make_recipe, unit_changes, with_kept_types
+from raypipe.pipeline.reuse import Reuse
 from raypipe.pipeline.unit import Job
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
@@ -29,11 +34,7 @@ class Setup:
         self._config, self._origins = config, origins = repacking.resolve(given)
         tokenizer = _tokenizer(config, origins)
         fast = config.tokenizer is None or config.tokenizer.engine == "auto"
-        for name, stream in (config.loader.get("streams") or {}).items():
-            if (stream.get("source") or name) not in config.sources:
-                raise ConfigError(
-                    f"loader.streams.{name} is none of the sources: {', '.join(config.sources)}"
-                )
+        self._rebuilds = 0
         recipe = make_recipe(config, tokenizer, origins)
         self.job = Job(
             store,
@@ -50,23 +51,60 @@ class Setup:
         self, previous: Version | None, rebuild: bool, scratch: str, watch: Stopwatch
     ) -> tuple[Job, Plan]:
         """`scratch` is a local folder that must last as long as the plan."""
-        config, recipe = self._config, self.job.recipe
+        config, job, recipe = self._config, self.job, self.job.recipe
         with watch("list"):
             listings = {name: self._list(name, previous, scratch) for name in sorted(config.sources)}
         with watch("plan"):
+            notes = []
+            if previous and rebuild and _only_redraws(previous.recipe, recipe):
+                rebuild = False
+                notes = ["only quotas or formats changed, so no input is read again. Another rebuild would."]
             if previous and not rebuild:
                 recipe = with_kept_types(recipe, previous.recipe.columns.kept)
             recipe = with_kept_types(recipe, settle_types(recipe.columns.kept, config, listings))
-            planner = Planner(self.job.store, config, recipe, previous, listings, self._origins.keys())
-            return replace(self.job, recipe=recipe), planner.plan(rebuild)
+            recipe = structs.replace(recipe, rebuilds=self._count_rebuilds(previous, rebuild))
+            inventory = Inventory.of(job.store.root)
+            reuse = Reuse(job.store, inventory, recipe, job.skip_bad_records, job.fast, rebuild)
+            plan = Planner(reuse, config, previous, listings).plan()
+        _check_streams(config, plan)
+        return replace(job, recipe=plan.recipe), replace(plan, notes=notes + plan.notes)
+
+    def _count_rebuilds(self, previous: Version | None, rebuild: bool) -> int:
+        """A rebuild that plans again, because another run has published, is still the same rebuild."""
+        so_far = previous.recipe.rebuilds if previous else 0
+        self._rebuilds = max(so_far, self._rebuilds or so_far + rebuild)
+        return self._rebuilds
 
     def _list(self, name: str, previous: Version | None, scratch: str) -> Listing:
         source, output = self._config.sources[name], self.job.store.root
         if name in self._origins:
-            return repacking.list_shards(self._origins[name])
+            return _following(name, self._origins[name])
         if source.path:
             return list_paths(name, source, self._config, output, _published(previous, name))
         return list_dataset(name, source, self._config, output, scratch)
+
+
+def _following(name: str, origin: repacking.Origin) -> Listing:
+    """A shard that the dataset no longer gives was replaced there, whatever on_deleted_input says."""
+    root = origin.store.root
+    current = {str(root / file.path) for file in origin.version.files}
+
+    def is_outdated(source: str, file: str) -> bool:
+        return file.startswith(f"{root}/") and (source == name or file not in current)
+
+    return replace(repacking.list_shards(origin), is_outdated=is_outdated)
+
+
+def _only_redraws(old: Recipe, new: Recipe) -> bool:
+    """Whether the settings have changed, and the stored pool serves the new ones."""
+    return bool(changes(old, new)) and not unit_changes(old, new, old.sources)
+
+
+def _check_streams(config: Config, plan: Plan) -> None:
+    sources = sorted({*config.sources, *(step.source for step in plan.steps)})
+    for name, stream in (config.loader.get("streams") or {}).items():
+        if (stream.get("source") or name) not in sources:
+            raise ConfigError(f"loader.streams.{name} is none of the sources: {', '.join(sources)}")
 
 
 def _tokenizer(config: Config, origins: Mapping[str, repacking.Origin]) -> TokenizerSpec:
@@ -90,6 +128,6 @@ def _tokenizer(config: Config, origins: Mapping[str, repacking.Origin]) -> Token
 
 
 def _published(version: Version | None, source: str) -> set[str] | None:
-    if version is None or source not in version.recipe.sources:
+    if version is None or source not in version.sources:
         return None
     return {part.file for unit in version.units if unit.source == source for part in unit.parts}

@@ -10,7 +10,10 @@ from raypipe.manifest.records import Counts, StoredTokenizer, Unit, Version
 from raypipe.manifest.store import named
 from raypipe.pipeline.bad_share import check_bad_share
 from raypipe.pipeline.plan import Plan
+from raypipe.pipeline.superseded import count_superseded
 from raypipe.pipeline.unit import Job, check_books
+
+_FREE_SETTINGS = ("quotas", "formats", "sources", "rebuilds")  # they can change while all units stay
 
 
 class OvertakenError(Exception):
@@ -33,6 +36,12 @@ def publish(
     _check_counts(units)
     check_bad_share(pool or units, plan.previous, job.max_bad_share)
     store, version = job.store, _version(job, plan, units, pool)
+    for path, first, second in version.repeated_shards():
+        raise RaypipeError(
+            f"{second.parts[0].file} holds the same text as {first.parts[0].file}, so the shard {path} "
+            "would be listed twice. Take the copy out of the source. If the original is gone, you can "
+            "instead set on_deleted_input to drop for one build."
+        )
     if version is plan.previous and not has_built and not plan.inventory.fault([version.tokenizer.file]):
         return version, plan.inventory
     with locked(store.root, "publish", say) as lock:
@@ -72,18 +81,18 @@ def _version(job: Job, plan: Plan, units: Sequence[Unit], pool: Sequence[Unit]) 
         ignored_files=plan.ignored_files,
         loader=job.loader,
         pool=tuple(pool),
+        superseded=count_superseded(job.store, previous, plan.superseded) if previous else {},
     )
 
 
 def has_settings(version: Version, job: Job) -> bool:
-    """Those that can change with no input read again."""
     return version.loader == job.loader and all(
-        getattr(version.recipe, key) == getattr(job.recipe, key) for key in ("quotas", "formats")
+        getattr(version.recipe, key) == getattr(job.recipe, key) for key in _FREE_SETTINGS
     )
 
 
 def _content(units: Sequence[Unit]) -> list[object]:
-    return [(unit.key, [shard.content for shard in unit.shards], unit.imbalance()) for unit in units]
+    return [(unit.key, unit.content, unit.imbalance()) for unit in units]
 
 
 def _check_counts(units: Sequence[Unit]) -> None:

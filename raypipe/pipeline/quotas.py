@@ -91,5 +91,5 @@ def _spread(
 
 
 def _draw(recipe: Recipe, unit: Unit, counts: list[int]) -> Draw:
-    key = fingerprint([unit.key, [shard.content for shard in unit.shards], recipe.formats, counts])
+    key = fingerprint([unit.key, unit.content, recipe.formats, counts])
     return Draw(key, unit.source, unit.parts, (), unit, tuple(counts))

@@ -1,6 +1,6 @@
 """The recipe of a job, and how it differs from a published one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -111,7 +111,7 @@ def with_kept_types(recipe: Recipe, types: Mapping[str, str | None]) -> Recipe:
 
 def changes(old: Recipe, new: Recipe) -> list[str]:
     """What a rerun may not change. Sources may come and go, as files do."""
-    new = with_kept_types(new, old.columns.kept)
+    new = replace(with_kept_types(new, old.columns.kept), rebuilds=old.rebuilds)
     shared = old.sources.keys() & new.sources.keys()
     before, after = (
         {**msgspec.to_builtins(recipe), "sources": {name: recipe.sources[name] for name in shared}}
@@ -120,6 +120,15 @@ def changes(old: Recipe, new: Recipe) -> list[str]:
     if old.formats.keys() != new.formats.keys():
         before["formats"], after["formats"] = list(old.formats), list(new.formats)
     return list(_differences("", before, after))
+
+
+def unit_changes(old: Recipe, new: Recipe, sources: Collection[str]) -> list[str]:
+    """The changes under which the units of some sources no longer hold. A pool serves any quota or format."""
+    if old.quotas and new.quotas:
+        new = replace(new, quotas=old.quotas, formats=old.formats)
+    return changes(
+        replace(old, sources={name: old.sources[name] for name in old.sources.keys() & sources}), new
+    )
 
 
 def _differences(key: str, old: Any, new: Any) -> Iterator[str]:

@@ -63,14 +63,19 @@ class Task:
 
 def make_task(recipe: Recipe, source: str, pieces: Sequence[tuple[Part, InputFile]]) -> Task:
     parts, files = zip(*pieces, strict=True)
+    return Task(task_key(recipe, source, parts), source, parts, files)
+
+
+def task_key(recipe: Recipe, source: str, parts: Sequence[Part]) -> str:
     own_recipe = msgspec.structs.replace(recipe, sources={source: recipe.sources[source]})
     if recipe.quotas:  # a pool serves any quotas and formats
         own_recipe = msgspec.structs.replace(own_recipe, quotas={}, formats={})
-    return Task(fingerprint([own_recipe, parts]), source, parts, files)
+    return fingerprint([own_recipe, parts])
 
 
 def piece_path(recipe: Recipe, source: str, part: Part) -> str:
-    return layout.piece(fingerprint([recipe.sources[source], part.file, part.stamp, part.start, part.stop]))
+    key = [recipe.sources[source], part.file, part.stamp, part.start, part.stop]
+    return layout.piece(fingerprint([*key, recipe.rebuilds] if recipe.rebuilds else key))
 
 
 def cut(

@@ -14,6 +14,7 @@ from raypipe.formats import origins
 from raypipe.manifest.records import Counts, Recipe, Unit
 from raypipe.manifest.store import Store
 from raypipe.pipeline.chunks import Chunk
+from raypipe.pipeline.corrections import REVISION
 from raypipe.pipeline.drawing import run_draw
 from raypipe.pipeline.fields import Fields
 from raypipe.pipeline.inflating import inflate
@@ -125,7 +126,15 @@ class _Work(ABC):
             del documents  # or a book's tokens would be held while the next is read
         shards = writer.finish()
         return Unit(
-            task.key, task.source, task.parts, counts=self.counts, shards=shards, note=note, **self._reading()
+            task.key,
+            task.source,
+            task.parts,
+            counts=self.counts,
+            shards=shards,
+            note=note,
+            null_columns=tuple(writer.null_columns),
+            revision=REVISION,
+            **self._reading(),
         )
 
     def _by_split(self, documents: Rows, split_of: Ints) -> dict[str, Rows]:

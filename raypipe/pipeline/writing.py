@@ -37,10 +37,12 @@ class ShardWriter:
         self._recipe, self._counts, self._watch = recipe, counts, watch
         self._files = ShardFiles(store, recipe, task.source, task.tag)
         self._held: dict[str, list[Rows]] = {split: [] for split in recipe.splits}
+        self.null_columns = list(recipe.columns.kept)  # those without a value so far
 
     def add(self, documents: Mapping[str, Rows]) -> None:
         for split, own in documents.items():
             self._held[split] += [own] if len(own) else []
+            self.null_columns = [name for name in self.null_columns if own.kept[name].null_count == len(own)]
         tokens = {split: sum(len(p.input_ids.values) for p in held) for split, held in self._held.items()}
         count = sum(len(part) for held in self._held.values() for part in held)
         if sum(tokens.values()) >= shard_tokens(self._recipe) or count >= SHARD_DOCUMENTS:

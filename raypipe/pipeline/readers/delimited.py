@@ -72,7 +72,8 @@ def _records(request: Request) -> Iterator[tuple[int, dict[str, str]]]:
             raise UnreadableError(
                 (not header and _misplaced_header(delimiter, request))
                 or f"the quotes from line {request.extent + 1} on do not match ({error}). "
-                f"If quotes are plain text in this file, set {request.setting('quoting')} to false."
+                + "The file may be cut off. " * ("end of data" in str(error))
+                + f"If quotes are plain text in this file, set {request.setting('quoting')} to false."
             ) from None
 
 
@@ -92,7 +93,8 @@ def _column(header: list[str], wanted: str) -> int | None:
 
 def _columns(header: list[str], request: Request) -> dict[str, int] | None:
     """None if no document could be made of them."""
-    wanted = request.fields or [request.config.text_field]
+    outer = (name.partition(".")[0] for name in request.fields)  # its cell may hold JSON
+    wanted = [*request.fields, *outer] or [request.config.text_field]
     found = {name: at for name in wanted if (at := _column(header, name)) is not None}
     return found if any(found.keys() >= set(fields) for fields in request.config.layouts.values()) else None
 

@@ -12,9 +12,18 @@ from typing import Any
 import msgspec
 
 from raypipe.pipeline.readers.base import CR_ALONE, Batch, Records, Request, UnreadableError
-from raypipe.pipeline.readers.json_items import count_values
+from raypipe.pipeline.readers.json_items import Scanner, count_values
 from raypipe.pipeline.readers.raw import raw_batches
-from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, find, kind_of, missing
+from raypipe.pipeline.readers.values import (
+    ABSENT,
+    CUT_OFF,
+    BadRecordError,
+    as_text,
+    find,
+    kind_of,
+    missing,
+    undecodable,
+)
 
 _REFUSED = (msgspec.MsgspecError, ValueError, RecursionError)
 _MOST_VALUES = 5_000_000  # where a record is parsed whole, each takes up to 100 bytes
@@ -92,13 +101,15 @@ def _parse_slowly(line: bytes, number: int, request: Request) -> dict[str, Any]:
         raise BadRecordError(f"the record holds more than {_MOST_VALUES:,} values.")
     try:
         value = json.loads(line.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise BadRecordError(request.wrong_encoding()) from None
+    except UnicodeDecodeError as error:
+        raise BadRecordError(undecodable(error, request)) from None
     except json.JSONDecodeError as error:
         if request.is_array:  # nobody can tell how many records it has swallowed, so it is never skipped
             raise UnreadableError(f"the JSON is not valid ({error.msg}).", number) from None
         if error.msg == "Extra data" and error.doc[error.pos - 1] == "\r":
             raise UnreadableError(CR_ALONE) from None
+        if line.startswith(b"{") and not line.endswith(b"\n") and _is_unfinished(line):
+            raise BadRecordError(CUT_OFF) from None
         advice = f" For one array, set {request.setting('format')} to json." * line.startswith(b"[")
         raise BadRecordError(
             f"not a JSON object on one line ({error.msg}: column {error.pos + 1}).{advice}"
@@ -111,6 +122,12 @@ def _parse_slowly(line: bytes, number: int, request: Request) -> dict[str, Any]:
         raise BadRecordError(f"the item is {kind_of(value)}, not a JSON object.")
     advice = f" For one array, set {request.setting('format')} to json." * isinstance(value, list)
     raise BadRecordError(f"the line holds {kind_of(value)}, not a JSON object.{advice}")
+
+
+def _is_unfinished(line: bytes) -> bool:
+    scanner = Scanner()
+    scanner.marks(line)
+    return scanner.depth > 0
 
 
 def _text(record: dict[str, Any], request: Request) -> str | None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from raypipe.pipeline.readers.base import BATCH_BYTES, CR_ALONE, Batch, Records, Request, UnreadableError
 from raypipe.pipeline.readers.raw import raw_batches
+from raypipe.pipeline.readers.values import undecodable
 
 
 def read_text(request: Request) -> Iterator[Batch | Records]:
@@ -53,5 +54,5 @@ def _decode(data: bytes | bytearray, numbers: Sequence[int], request: Request) -
         # Not a record to skip: in the wrong encoding, the lines that do decode may be wrong too.
         before = error.object.count(b"\n", 0, error.start)
         raise UnreadableError(
-            request.wrong_encoding(), numbers[before] if numbers[1:] else numbers[0] + before
+            undecodable(error, request), numbers[before] if numbers[1:] else numbers[0] + before
         ) from None

@@ -5,12 +5,19 @@ from typing import Any
 from raypipe.pipeline.readers.base import Request
 
 ABSENT = object()
+CUT_OFF = "the file ends in the middle of a record, so it seems to be cut off. Download or write it again."
 
 _JSON_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "true or false", bytes: "bytes"}
 
 
 class BadRecordError(Exception):
     """The message gives the cause."""
+
+
+def undecodable(error: UnicodeError, request: Request) -> str:
+    """The cause. Only at the end of a file can a character lack its last bytes with nothing following."""
+    is_cut = getattr(error, "reason", "") in ("unexpected end of data", "truncated data")
+    return CUT_OFF if is_cut else request.wrong_encoding()
 
 
 def kind_of(value: Any) -> str:

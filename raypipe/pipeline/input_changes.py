@@ -1,0 +1,109 @@
+"""What has become of the inputs of the newest version."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from raypipe.config import ReadConfig
+from raypipe.manifest.records import Fate, Recipe, Unit, Version
+from raypipe.manifest.store import Store
+from raypipe.pipeline.inputs import InputFile, Listing
+from raypipe.pipeline.local_files import identity
+from raypipe.pipeline.tasks import Task, task_key
+
+FileKey = tuple[str, str]  # source and name
+
+_CONTENT_HASH = re.compile("[0-9a-f]{32}")
+
+
+def files_of(steps: Iterable[Unit | Task]) -> dict[FileKey, None]:
+    """As an ordered set."""
+    return {(step.source, part.file): None for step in steps for part in step.parts}
+
+
+def built_with(unit: Unit, recipe: Recipe, settings: dict[str, Any]) -> bool:
+    """For a unit of revision 0. Its version may omit or misstate how its source was read, but not its key."""
+    own = replace(recipe, sources={unit.source: settings}, rebuilds=0)
+    return unit.key == task_key(own, unit.source, unit.parts)
+
+
+def source_settings(store: Store, version: Version, recipe: Recipe) -> dict[str, dict[str, Any]]:
+    """How each of the version's sources was read, as far as that can be found out."""
+
+    def candidates() -> Iterator[dict[str, Any]]:
+        yield from ({}, *recipe.sources.values())
+        for number in reversed(store.version_numbers()):
+            yield from store.read_version(number).recipe.sources.values()
+
+    found = dict(version.recipe.sources)
+    for source, unit in {u.source: u for u in version.tokenized if u.source not in found}.items():
+        own = next((each for each in candidates() if built_with(unit, version.recipe, each)), None)
+        found |= {} if own is None else {source: own}
+    return found
+
+
+class InputChanges:
+    """`fates` has each published input that is not as it was.
+
+    `lookalikes` gives a new file with the size and time of a deleted one. It may be that file under a new
+    name, but a time is no proof.
+    """
+
+    def __init__(
+        self,
+        previous: Version,
+        settings: Mapping[str, dict[str, Any]],
+        recipe: Recipe,
+        listings: Mapping[str, Listing],
+        files: Mapping[FileKey, InputFile],
+    ) -> None:
+        self._previous, self._listings, self._files = previous, listings, files
+        self._fields_before, self._fields_now = (
+            {source: ReadConfig.checked(own).layouts for source, own in each.items()}
+            for each in (settings, recipe.sources)
+        )
+        self._stamps = {(u.source, part.file): part.stamp for u in previous.tokenized for part in u.parts}
+        self._new: dict[str, list[FileKey]] = defaultdict(list)  # by stamp
+        for key in (key for key, file in files.items() if key not in self._stamps and file.size):
+            self._new[files[key].stamp].append(key)
+        self.lookalikes: dict[FileKey, str] = {}
+        self.fates = {key: fate for key in self._stamps if (fate := self._fate(*key))}
+
+    def _fate(self, source: str, name: str) -> Fate | None:
+        stamp = self._stamps[source, name]
+        if file := self._files.get((source, name)):
+            return None if file.stamp == stamp else "changed"
+        # Another source that reads other fields of the file gives other documents.
+        alike = [other for other, own in self._fields_now.items() if own == self._fields_before.get(source)]
+        if any(
+            self._listings[each].is_outdated(source, name)
+            for each in ([source] if source in self._listings else alike)
+        ):
+            return "changed"
+        if any(self._takes_over(key, source, alike) for key in self._names.get(identity(name), ())):
+            return "renamed"
+        twin = next((key for key in self._new.get(stamp, ()) if key[0] in (source, *alike)), None)
+        if twin and _CONTENT_HASH.search(stamp):
+            self._new[stamp].remove(twin)
+            return "renamed"
+        if twin and not stamp.endswith(":"):
+            self.lookalikes[source, name] = twin[1]
+        return "deleted"
+
+    @cached_property
+    def _names(self) -> dict[Hashable, list[FileKey]]:
+        """Of each listed file."""
+        names = defaultdict(list)
+        for key in self._files:
+            names[identity(key[1])].append(key)
+        return names
+
+    def _takes_over(self, listed: FileKey, source: str, alike: list[str]) -> bool:
+        """Whether a listed name of the file stands for the one in `source`. Sources may also share a file."""
+        # A version that lacks a source in its recipe was written by a release that kept both after a rename.
+        is_new = listed not in self._stamps or source not in self._previous.recipe.sources
+        return listed[0] == source or (listed[0] in alike and is_new)
