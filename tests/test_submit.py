@@ -2,6 +2,8 @@ import json
 import signal
 import subprocess
 import sys
+from collections import Counter
+from functools import partial
 
 import datasets
 import pytest
@@ -159,3 +161,55 @@ def test_an_outage_of_the_jobs_api_fails_nothing_and_repeats_nothing(service, jo
             err = submitter.communicate(timeout=100)[1]
     assert submitter.returncode == 0, err
     assert (err.count("Building 4 units"), len(service.jobs())) == (1, before + 1)
+
+
+@pytest.mark.full
+def test_a_500_at_every_call_fails_nothing_and_repeats_nothing(service, job):
+    before, seen = len(service.jobs()), Counter()
+
+    def first_of_each(request):
+        seen[request.method, request.path] += 1
+        if request.method == "POST" and seen["POST", request.path] == 2:
+            return "lost reply"  # so the third meets the job that the second started
+        return "server error" if seen[request.method, request.path] == 1 else None
+
+    with Proxy(service.url) as api:
+        api.fault = first_of_each
+        stats = raypipe.submit(config=job[-4], address=api.url, progress=False)
+    assert (stats["units_built"], len(service.jobs())) == (4, before + 1)
+    assert min(seen.values()) > 1 and seen["POST", "/api/jobs/"] == 3
+
+
+@pytest.mark.full
+def test_a_job_is_stopped_despite_a_500(service, job):
+    service.proxy.fault = gate = Gate("PUT", "/out/parquet/")
+    with Proxy(service.url) as api, start([*job, "--address", api.url]) as submitter:
+        gate.wait()
+        errors = ["server error"] * 2
+        api.fault = lambda request: errors.pop() if request.path.endswith("/stop") and errors else None
+        submitter.send_signal(signal.SIGTERM)
+        submitter.communicate(timeout=100)
+    gate.open()
+    assert (errors, submitter.returncode, service.jobs()[-1]["status"]) == ([], 143, "STOPPED")
+
+
+@pytest.mark.full
+def test_lasting_500s_come_to_an_end_but_not_those_of_a_running_jobs_log(service, job, monkeypatch):
+    monkeypatch.setattr(jobs_api, "OUTAGE_SECONDS", 0.1)
+    with Proxy(service.url) as api:
+        for part, message in {"/api/jobs/": "Cannot use the Jobs API", "/logs": "ended as SUCCEEDED"}.items():
+            api.fault = lambda request: "server error" if part in request.path else None  # noqa: B023
+            with pytest.raises(raypipe.RaypipeError, match=f"{message}.*status code 500") as error:
+                raypipe.submit(config=job[-4], address=api.url, progress=False)
+            assert not isinstance(error.value, raypipe.ConfigError)
+
+
+@pytest.mark.full
+def test_a_request_that_the_agent_refuses_is_not_sent_again(service):
+    """The dashboard passes the agent's 400 on as a 500, with a traceback."""
+    with Proxy(service.url) as proxy:
+        api = jobs_api.JobsApi(proxy.url)
+        refused = partial(api._client.submit_job, entrypoint="true", entrypoint_label_selector={"-": "-"})
+        with pytest.raises(raypipe.RaypipeError, match="status code 500: ValueError: Invalid label"):
+            api._patiently(refused, 20)
+    assert sum(request.method == "POST" for request in proxy.requests) == 1

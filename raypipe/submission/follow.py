@@ -53,8 +53,10 @@ def _follow(api: JobsApi, job_id: str, say: Callable[[str], None]) -> tuple[Any,
     shown, result, started = "", {}, time.monotonic()
     while True:
         job = api.info(job_id)  # before the log, so that the log of a finished job is whole
-        log = api.log(job_id)
-        if not job.status.is_terminal():
+        if job.status.is_terminal():
+            log = _final_log(api, job_id, job)
+        else:
+            log = api.log_if_available(job_id) or ""
             log = log[: log.rfind("\n") + 1]
         for line in log.removeprefix(shown).split("\n"):
             if line.startswith(RESULT):
@@ -67,6 +69,13 @@ def _follow(api: JobsApi, job_id: str, say: Callable[[str], None]) -> tuple[Any,
                 say(job.message)
             return job, result
         time.sleep(_POLL_SECONDS * min(10, 1 + (time.monotonic() - started) / 120))
+
+
+def _final_log(api: JobsApi, job_id: str, job: Any) -> str:
+    try:
+        return api.log(job_id)
+    except RaypipeError as error:
+        raise RaypipeError(f"The job ended as {job.status}, but its log holds the result. {error}") from None
 
 
 @contextlib.contextmanager

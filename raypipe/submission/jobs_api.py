@@ -1,5 +1,6 @@
 """Ray's Jobs API, with time limits, patience for a short outage and errors that users can read."""
 
+import contextlib
 import logging
 import os
 import re
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import tenacity
 import yaml
 
-from raypipe.errors import ConfigError, RaypipeError, describe, redact
+from raypipe.errors import ConfigError, RaypipeError, describe, redact, scrub
 from raypipe.submission.request import Request
 
 Result = TypeVar("Result")
@@ -50,7 +51,7 @@ class JobsApi:
                 "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's."
             ) from None
         except Exception as error:
-            raise RaypipeError(f"Cannot use the Jobs API at {self.name}: {describe(error)}") from None
+            raise RaypipeError(f"Cannot use the Jobs API at {self.name}: {_cause(error)}") from None
 
     def running(self, request: Request) -> tuple[str, bool]:
         """The id of this build's running job and True, or the id for its next job and False."""
@@ -80,7 +81,7 @@ class JobsApi:
                         entrypoint=entrypoint, submission_id=job_id, runtime_env=environment
                     )
                 except RuntimeError as error:
-                    if "already exists" not in str(error):  # our own first try, or a twin's
+                    if f"{job_id} already exists" not in str(error):  # our own first try, or a twin's
                         raise
 
             self._patiently(submit, OUTAGE_SECONDS)
@@ -91,14 +92,30 @@ class JobsApi:
     def log(self, job_id: str) -> str:
         return self._patiently(lambda: self._client.get_job_logs(job_id), OUTAGE_SECONDS)
 
+    def log_if_available(self, job_id: str) -> str | None:
+        """One try. Logs come from an agent on the driver's node, which can be down while the job runs."""
+        with contextlib.suppress(RaypipeError):
+            return self._patiently(lambda: self._client.get_job_logs(job_id), 0)
+        return None
+
     def stop(self, job_id: str) -> None:
         self._patiently(lambda: self._client.stop_job(job_id), CONNECT_SECONDS)
 
 
 def _is_outage(error: BaseException) -> bool:
-    """Ray reports a bad reply as a RuntimeError that gives the status in its text."""
-    passing = re.search(r"status code 50[234]|No available agent", str(error))  # the last, while it starts
-    return isinstance(error, OSError) or bool(passing)
+    """Ray reports a bad reply as a RuntimeError that gives the status in its text.
+
+    The dashboard answers 500 when it cannot reach its agent or the GCS. It also does when the agent refuses
+    a request, and then quotes the agent's status after its own.
+    """
+    statuses = re.findall(r"Request failed with status code (\d+)", str(error))
+    return isinstance(error, OSError) or any(re.fullmatch(r"408|429|5\d\d", last) for last in statuses[-1:])
+
+
+def _cause(error: BaseException) -> str:
+    """Of a traceback from the dashboard, the line that says what happened."""
+    start, traceback, rest = str(error).partition("Traceback (most recent call last):")
+    return scrub(start + rest.strip(" .\n").rpartition("\n")[2]) if traceback else describe(error)
 
 
 def _client(address: str) -> Any:
