@@ -6,6 +6,9 @@ resources:
   - raycluster.yaml
   - cronjob.yaml
 
+configurations:
+  - references.yaml
+
 configMapGenerator:
   - name: raypipe-job
     files: [job.yaml]
@@ -13,4 +16,4 @@ configMapGenerator:
 images:
   - name: raypipe
     newName: registry.example.com/raypipe # built from the Dockerfile
-    newTag: 0.1.0
+    newTag: 0.1.0 # a new tag for each build, or the pods are not replaced

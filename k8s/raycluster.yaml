@@ -4,6 +4,8 @@ metadata:
   name: raypipe # KubeRay names the head's service raypipe-head-svc
 spec:
   rayVersion: "2.61.0" # as in the Dockerfile
+  upgradeStrategy:
+    type: Recreate # otherwise the head keeps its old image and settings for as long as it lives
   authOptions:
     mode: token
     secretName: raypipe-auth

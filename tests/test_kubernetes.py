@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -102,10 +103,41 @@ def test_the_server_accepts_the_built_in_kinds_and_every_pod(kubectl, objects):
 @pytest.mark.skipif("KUBERAY_CRD_DIR" not in os.environ, reason="set KUBERAY_CRD_DIR to KubeRay's CRDs")
 def test_the_cluster_fits_kuberays_definition(kubectl, objects):
     assert kubectl("apply", "--server-side", "-f", os.environ["KUBERAY_CRD_DIR"]).returncode == 0
-    assert kubectl("wait", "--for=condition=Established", "crd", "--all").returncode == 0
+    wait_until(lambda: kubectl("wait", "--for=condition=Established", "crd", "--all").returncode == 0)
     cluster = objects["RayCluster"]
     assert complaint(kubectl, cluster) is None
     assert "unknown field" in complaint(kubectl, {**cluster, "spec": {**cluster["spec"], "authOption": {}}})
+    unknown = {**cluster["spec"], "upgradeStrategy": {"type": "Rolling"}}
+    assert "Unsupported value" in complaint(kubectl, {**cluster, "spec": unknown})
+
+
+def overlaid(folder, **settings):
+    """The objects that a kustomization on top of k8s/ gives."""
+    shutil.copytree(REPOSITORY / "k8s", folder / "base")
+    write(folder / "kustomization.yaml", json.dumps({"resources": ["base"], **settings}).encode())
+    result = run(program("kubectl"), "kustomize", folder)
+    assert result.returncode == 0, result.stderr
+    return {each["kind"]: each for each in yaml.safe_load_all(result.stdout)}
+
+
+def test_a_new_image_replaces_the_ray_pods(objects, tmp_path):
+    """KubeRay does that only under this strategy, and only when the RayCluster's spec changes."""
+    assert objects["RayCluster"]["spec"]["upgradeStrategy"] == {"type": "Recreate"}
+    changed = overlaid(tmp_path, images=[{"name": "registry.example.com/raypipe", "newTag": "next"}])
+    images = {each["image"] for template in templates(changed) for each in template["spec"]["containers"]}
+    assert images == {"registry.example.com/raypipe:next"}
+
+
+@pytest.mark.parametrize(("secret", "uses"), [("raypipe-storage", (2, 0)), ("raypipe-auth", (1, 1))])
+def test_new_values_in_a_generated_secret_replace_the_ray_pods(tmp_path, secret, uses):
+    names = set()
+    for value in ("old", "new"):
+        made = overlaid(tmp_path / value, secretGenerator=[{"name": secret, "literals": [f"key={value}"]}])
+        names.add(name := made["Secret"]["metadata"]["name"])
+        specs = [json.dumps(made[kind]["spec"]) for kind in ("RayCluster", "CronJob")]
+        assert tuple(spec.count(name) for spec in specs) == uses
+        assert not any(f'"{secret}"' in spec for spec in specs)
+    assert len(names) == 2
 
 
 def test_the_image_has_the_clusters_ray_and_user(objects):
