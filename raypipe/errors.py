@@ -23,6 +23,14 @@ class DeniedError(StorageError):
     """The storage refused the credentials, or this use of them."""
 
 
+class OutageError(StorageError):
+    """A fault that should pass, such as a timeout or a 5xx reply, outlasted the retries."""
+
+
+class RepositoryError(DeniedError, ConfigError):
+    """The Hugging Face Hub has no such repository or revision, or keeps it from us. It may not say which."""
+
+
 class DamageError(RaypipeError):
     """A stored file is not what its record says."""
 

@@ -1,77 +1,97 @@
 """Find a tokenizer's files: on disk, at a URL or on the Hugging Face Hub."""
 
+import contextlib
+import logging
 import re
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from raypipe.config import TokenizerConfig, shared_options
-from raypipe.errors import ConfigError, StorageError, describe, redact
-from raypipe.storage import Location
+from raypipe.errors import ConfigError, DeniedError, MissingFileError, StorageError, redact
+from raypipe.storage import Location, pinning_revisions
 from raypipe.tokenize.resolve import ReadSibling, resolve, resolve_chat
 from raypipe.tokenize.spec import TokenizerSpec
 
 _FILENAMES = ("tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+_SIBLINGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json", "chat_template.jinja")
+
+log = logging.getLogger("raypipe")
 
 
 def fetch_tokenizer(
     config: TokenizerConfig, options: dict[str, Any], with_chat: bool = False
 ) -> TokenizerSpec:
-    spec, read = _fetch(config, options)
-    if not with_chat:
-        return spec
+    template = _template(config.chat_template, options) if with_chat else None
+    with _files(config, options) as (data, read):
+        spec = resolve(config, redact(config.name), data, read)
+        return replace(spec, chat=resolve_chat(config, spec, template, read)) if with_chat else spec
+
+
+def _template(url: str | None, options: dict[str, Any]) -> bytes | None:
+    if not url:
+        return None
+    with _blaming("tokenizer.chat_template", url):
+        return Location.of(url, shared_options(url, options)).read()
+
+
+@contextlib.contextmanager
+def _blaming(key: str, url: str) -> Iterator[None]:
+    """Only what the config can cure is its fault, since a scheduler does not retry after that."""
     try:
-        url = config.chat_template
-        template = Location.of(url, shared_options(url, options)).read() if url else None
-        return replace(spec, chat=resolve_chat(config, spec, template, read))
+        yield
     except StorageError as error:
-        raise ConfigError(f"tokenizer.chat_template: {error}") from error
+        if isinstance(error, MissingFileError | DeniedError) or "://" not in url.removeprefix("file://"):
+            raise ConfigError(f"{key}: {error}") from error
+        raise
 
 
-def _fetch(config: TokenizerConfig, options: dict[str, Any]) -> tuple[TokenizerSpec, ReadSibling]:
+@contextlib.contextmanager
+def _files(config: TokenizerConfig, options: dict[str, Any]) -> Iterator[tuple[bytes, ReadSibling]]:
+    """The tokenizer's own file, and a way to read those beside it."""
     name = config.name
-    location = Location.of(name, shared_options(name, options))
-    try:
-        info = location.info()
-        if info and info["type"] != "directory":
-            read = _in_folder(location.parent)
-            return resolve(config, redact(name), location.read(), read), read
-        if info:
-            read = _in_folder(location)
-        elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) and not name.endswith((".json", ".model")):
-            read = _on_hub(name, config.revision)
-        else:
-            raise ConfigError(f"tokenizer.name: {location} does not exist.")
-        for filename in _FILENAMES:
-            if (data := read(filename)) is not None:
-                return resolve(config, redact(name), data, read), read
-    except StorageError as error:
-        raise ConfigError(f"tokenizer.name: {error}") from error
-    if info:
-        raise ConfigError(f"tokenizer.name: {location} holds none of {', '.join(_FILENAMES)}.")
-    raise ConfigError(
-        f'tokenizer.name: "{name}" is not a file or folder, and no tokenizer of that name is in the cache '
-        "or could be fetched from the Hugging Face Hub. Check the name and the connection."
-    )
+    with _blaming("tokenizer.name", name):
+        with pinning_revisions():
+            location = Location.of(name, shared_options(name, options))
+        if info := location.info():
+            is_folder = info["type"] == "directory"
+            read = _in_folder(location if is_folder else location.parent)
+            if (data := _first(read) if is_folder else location.read()) is None:
+                raise ConfigError(f"tokenizer.name: {location} holds none of {', '.join(_FILENAMES)}.")
+            yield data, read
+            return
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or name.endswith((".json", ".model")):
+        raise ConfigError(f"tokenizer.name: {location} does not exist.")
+    with _blaming("tokenizer.name", f"hf://{name}"), _on_hub(name, config.revision) as files:
+        yield files
+
+
+def _first(read: ReadSibling) -> bytes | None:
+    return next((data for data in map(read, _FILENAMES) if data is not None), None)
 
 
 def _in_folder(folder: Location) -> ReadSibling:
     return lambda filename: (folder / filename).read_if_present()
 
 
-def _on_hub(repository: str, revision: str | None) -> ReadSibling:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+@contextlib.contextmanager
+def _on_hub(name: str, revision: str | None) -> Iterator[tuple[bytes, ReadSibling]]:
+    from raypipe.storage.hub_cache import CachedModel
 
-    def read(filename: str) -> bytes | None:
-        try:
-            return Path(hf_hub_download(repository, filename, revision=revision)).read_bytes()
-        except EntryNotFoundError:
-            return None
-        except Exception as error:
-            raise ConfigError(
-                f'tokenizer.name: cannot get "{repository}" from the Hugging Face Hub: {describe(error)} '
-                "Check the name; a gated or private model needs HF_TOKEN."
-            ) from error
-
-    return read
+    model = CachedModel(name, revision, _FILENAMES)
+    if (data := _first(model.read)) is None:
+        where = "the cache, and HF_HUB_OFFLINE is set" if model.offline else "its repository on the Hub"
+        raise ConfigError(
+            f'tokenizer.name: "{name}" is not a file or folder, and none of {", ".join(_FILENAMES)} '
+            f"is in {where}. Check the name."
+        )
+    yield data, model.read
+    model.keep(_SIBLINGS)
+    # Many repositories lack special_tokens_map.json, and where there is one it repeats the other configs.
+    if doubtful := sorted(set(model.assumed_absent) - {"special_tokens_map.json"}):
+        log.warning(
+            "The cache does not say whether %s has %s, so it is taken to have none. "
+            "Build once without HF_HUB_OFFLINE to be sure.",
+            name,
+            " or ".join(doubtful),
+        )

@@ -6,7 +6,7 @@ import datasets
 import pytest
 
 import raypipe
-from tests.hub import serve_dataset
+from tests.hub import Hub
 from tests.support import GPT2, gpt2_documents, hub_file, pieces, run_python, snapshot, write, write_jsonl
 
 WHOLE = {"packing": {"strategy": "none"}}
@@ -100,10 +100,11 @@ def test_a_dataset_by_name_is_read_from_the_hub_by_the_workers(dataset, texts, t
         "import json, sys, datasets, raypipe; datasets.config.USE_PARQUET_EXPORT = False;"
         "raypipe.build(config=json.loads(sys.argv[1]))"
     )
-    with serve_dataset("someone/wiki", tmp_path / "repo") as hub:
+    with Hub() as hub:
+        hub.commit("datasets/someone/wiki", snapshot(tmp_path / "repo"))
         environment = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path / "home")}
         run_python(code, json.dumps(config), env=environment)
-        hub.commit = "b" * 40
+        hub.commit("datasets/someone/wiki", {"NOTES.md": b"More."})
         run_python(code, json.dumps(config), env=environment)
     data = raypipe.open(tmp_path / "out")
     assert pieces(data["train"]) == gpt2_documents(texts)

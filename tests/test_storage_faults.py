@@ -1,6 +1,7 @@
 """Builds on S3 behind a proxy that misbehaves."""
 
 import itertools
+import random
 import traceback
 from collections import Counter
 
@@ -8,9 +9,11 @@ import pytest
 import tenacity
 
 import raypipe
+from raypipe.config import TokenizerConfig
 from raypipe.storage import Location, faults, matching
-from tests.support import jsonl, snapshot
-from tests.town import documents, held, job_settings, texts_of
+from raypipe.tokenizer_files import fetch_tokenizer
+from tests.support import jsonl, snapshot, write
+from tests.town import TOKENIZER, documents, held, job_settings, texts_of
 
 
 @pytest.fixture
@@ -117,6 +120,9 @@ def test_a_folder_that_cannot_be_listed_is_never_taken_for_empty(bucket, options
     assert len(matching(location)[1]) == 2
     for request in set(proxy.requests):
         proxy.fault = lambda each: "denied" if each.path == request.path else None  # noqa: B023
+        if request.method == "HEAD":  # as under a policy for in/*, where the listings still tell all
+            assert len(matching(location)[1]) == 2
+            continue
         with pytest.raises(raypipe.RaypipeError, match="credentials"):
             matching(location)
 
@@ -154,3 +160,49 @@ def test_no_secret_is_stored_or_shown(remote, bucket, options, proxy, town, caps
             town.build(sources={"web": url})
         assert "hidden" not in "".join(traceback.format_exception(error.value))
     assert "hidden" not in f"{snapshot(town.output)}{town.runs()}{capsys.readouterr()}"
+
+
+@pytest.mark.parametrize("fault", ["throttle", "reset", "denied"])
+@pytest.mark.parametrize("file", ["tokenizer.json", "tokenizer_config.json", "chat.jinja"])
+def test_an_outage_is_not_the_fault_of_a_tokenizers_settings(bucket, options, proxy, file, fault):
+    bucket.put("tokenizer.json", TOKENIZER.read_bytes())
+    bucket.put("tokenizer_config.json", b'{"eos_token": "</s>"}')
+    bucket.put("chat.jinja", b"template")
+    config = TokenizerConfig(name=f"{bucket.url}/tokenizer.json", chat_template=f"{bucket.url}/chat.jinja")
+    proxy.fault = lambda request: fault if file in request.path else None
+    with pytest.raises(raypipe.RaypipeError, match=file) as error:
+        fetch_tokenizer(config, options, with_chat=True)
+    assert isinstance(error.value, raypipe.ConfigError) == (fault == "denied")
+
+
+@pytest.fixture(params=["write", "create", "upload"])
+def put_in_parts(request, bucket, options, tmp_path):
+    """Stores a file of the least size that s3fs sends in parts, and checks what arrived."""
+
+    def put():
+        data, file = random.Random(0).randbytes(1 << 20) * 100, Location.of(f"{bucket.url}/file", options)
+        given = str(write(tmp_path / "file", data)) if request.param == "upload" else data
+        assert getattr(file, request.param)(given) is (True if request.param == "create" else None)
+        assert hash(bucket.fs.cat_file(f"{bucket.url}/file")) == hash(data)
+
+    return put
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("botocore_attempts", ["1", "2"])
+def test_an_upload_in_parts_whose_last_reply_was_lost(put_in_parts, proxy, monkeypatch, botocore_attempts):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", botocore_attempts)
+    losses = ["lost reply"]
+    proxy.fault = lambda each: (
+        losses.pop() if each.method == "POST" and "uploadId" in each.path and losses else None
+    )
+    put_in_parts()
+    assert not losses
+
+
+@pytest.mark.full
+def test_an_abort_that_fails_does_not_hide_why_the_upload_did(put_in_parts, proxy):
+    proxy.fault = lambda request: {"PUT": "full", "DELETE": "denied"}.get(request.method)
+    with pytest.raises(raypipe.RaypipeError, match="XMinioStorageFull"):
+        put_in_parts()
+    assert any(request.method == "DELETE" for request in proxy.requests)

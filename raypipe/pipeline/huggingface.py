@@ -14,13 +14,14 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from raypipe.config import Config, SourceConfig
-from raypipe.errors import ConfigError, RaypipeError, describe, redact
+from raypipe.errors import ConfigError, OutageError, RaypipeError, describe, redact
 from raypipe.manifest.layout import STATE
 from raypipe.pipeline.fields import wanted_fields
+from raypipe.pipeline.hub_datasets import HubDataset, is_on_hub, passing_fault
 from raypipe.pipeline.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.readers.base import columns_for, has_content, no_field
 from raypipe.pipeline.readers.registry import format_and_codec
-from raypipe.storage import Location, files_below
+from raypipe.storage import Location, files_below, pinning_revisions
 
 _BUILDER_FORMATS = {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}
 _STAGED_ROWS = 1000
@@ -32,6 +33,7 @@ def _is_saved(folder: Location) -> bool:
     return any(all((folder / name).info() for name in names) for names in kinds)
 
 
+@pinning_revisions()
 def list_dataset(name: str, source: SourceConfig, config: Config, output: Location, scratch: str) -> Listing:
     dataset = source.dataset
     given = redact(os.fspath(dataset)) if isinstance(dataset, str | os.PathLike) else type(dataset).__name__
@@ -41,22 +43,34 @@ def list_dataset(name: str, source: SourceConfig, config: Config, output: Locati
             folder = Location.of(url, config.options_for(url, source))
             if _is_saved(folder):
                 return Listing(_saved_files(folder, name, source))
-            import datasets
-
             # The `datasets` cache takes no notice when the files in a local folder change.
-            cache = os.path.join(scratch, f"{name}.cache") if folder.info() else None
-            builder = datasets.load_dataset_builder(
-                url, source.name, revision=source.revision, cache_dir=cache
-            )
-            if files := _own_files(builder, name, source):
-                return Listing(files)
-            builder.download_and_prepare()
-            dataset = builder.as_dataset(source.split)
+            cache = os.path.join(scratch, f"{name}.cache")
+            dataset = _load(url, name, source, cache, bool(folder.info()))
+            if isinstance(dataset, Listing):
+                return dataset
         return Listing([_stage(dataset, name, config, output, scratch)])
     except RaypipeError:
         raise
     except Exception as error:
-        raise ConfigError(f"sources.{name}: cannot load the dataset {given}: {describe(error)}") from error
+        kind = OutageError if (fault := passing_fault(error)) else ConfigError
+        raise kind(f"sources.{name}: cannot load the dataset {given}: {describe(fault or error)}") from error
+
+
+def _load(url: str, name: str, source: SourceConfig, empty_cache: str, is_folder: bool) -> Any:
+    """A Listing of the dataset's own files, or else the dataset."""
+    import datasets
+
+    if is_on_hub(url):
+        on_hub = HubDataset(url, source)
+        if files := _own_files(on_hub.builder(empty_cache), name, source):
+            return Listing(files)
+        return on_hub.prepared().as_dataset(source.split)
+    cache = empty_cache if is_folder else None
+    builder = datasets.load_dataset_builder(url, source.name, revision=source.revision, cache_dir=cache)
+    if files := _own_files(builder, name, source):
+        return Listing(files)
+    builder.download_and_prepare()
+    return builder.as_dataset(source.split)
 
 
 def _choose_split(splits: list[str], name: str, source: SourceConfig) -> str:
@@ -84,15 +98,15 @@ def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile]
     if any(format_and_codec(url)[0] != format for url in urls):
         return None
 
-    def describe_file(url: str) -> InputFile:
-        location = Location.of(url, source.storage_options)
+    def describe_file(url: str, location: Location) -> InputFile:
         # Without the commit, so that a file which a new commit leaves alone is not built again.
         stable = re.sub(r"^(hf://datasets/[^@]+)@[^/]+", r"\1", str(location))
         label = url.removeprefix(builder.base_path or "").lstrip("/")
         return input_file(stable, label, location, location.info(), format, format_and_codec(url)[1])
 
+    locations = [Location.of(url, source.storage_options) for url in urls]  # the pool's threads pin nothing
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(describe_file, urls))
+        return list(pool.map(describe_file, urls, locations))
 
 
 def _stage(dataset: Any, name: str, config: Config, output: Location, scratch: str) -> InputFile:

@@ -2,5 +2,6 @@
 
 from raypipe.storage.listing import files_below, matching
 from raypipe.storage.location import Info, Location, modified, stamp
+from raypipe.storage.snapshots import pinning_revisions
 
-__all__ = ["Info", "Location", "files_below", "matching", "modified", "stamp"]
+__all__ = ["Info", "Location", "files_below", "matching", "modified", "pinning_revisions", "stamp"]

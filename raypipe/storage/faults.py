@@ -1,20 +1,48 @@
-"""Which storage faults are worth another try, and how many they get."""
+"""Which storage faults are worth another try, how many they get, and what users are told."""
 
 import itertools
+import logging
+import random
+import re
+import sys
 from collections.abc import Callable, Iterator
+from time import sleep
 from typing import TypeVar
 
 import tenacity
+
+from raypipe.errors import (
+    DeniedError,
+    MissingFileError,
+    OutageError,
+    RepositoryError,
+    StorageError,
+    describe,
+    scrub,
+)
 
 Result = TypeVar("Result")
 
 ATTEMPTS = 5  # on S3, botocore makes up to five requests of its own in each
 WAIT = tenacity.wait_random_exponential(max=10)
 
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-_PASSING_CODES = ("RequestTimeout", "ConditionalRequestConflict", "IncompleteBody")
+_RATE_WINDOW_SECONDS = 300  # the Hugging Face Hub counts requests in fixed windows of this length
+
+_PASSING_STATUSES = {408, 429, *range(500, 600)} - {501, 505, 507}  # not implemented (twice), and full
+# NoSuchUpload answers a repeated CompleteMultipartUpload whose first reply was lost.
+_PASSING_CODES = ("RequestTimeout", "ConditionalRequestConflict", "IncompleteBody", "NoSuchUpload")
 _CREDENTIAL_CODES = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "400")  # HEAD gives no reason
 
+# A private repository is reported as missing, so none of these may pass for an empty folder.
+_HUB_REFUSALS = {
+    "GatedRepoError": "the repository is gated. Ask for access on its page, and set HF_TOKEN on every node.",
+    "RepositoryNotFoundError": "there is no such repository. Check the name; a private one needs HF_TOKEN.",
+    "RevisionNotFoundError": "the repository has no such branch, tag or commit. Check the revision.",
+    "DisabledRepoError": "the repository has been disabled.",
+    "HFValidationError": "that is not a repository's name.",
+}
+
+log = logging.getLogger("raypipe")
 retries = 0  # made by this process so far
 
 
@@ -36,6 +64,12 @@ def reply(error: BaseException) -> tuple[int | None, str | None]:
     return None, None
 
 
+def _is_from(error: BaseException, module: str, *names: str) -> bool:
+    """Whether one of a library's exceptions is behind this one, without the cost of importing the library."""
+    classes = tuple(getattr(sys.modules[module], name) for name in names) if module in sys.modules else ()
+    return any(isinstance(cause, classes) for cause in _causes(error))
+
+
 def is_transient(error: BaseException) -> bool:
     import aiohttp
     from botocore import exceptions, parsers
@@ -43,12 +77,22 @@ def is_transient(error: BaseException) -> bool:
     status, code = reply(error)
     if status:
         return status in _PASSING_STATUSES or code in _PASSING_CODES
+    if _is_from(error, "huggingface_hub.errors", "OfflineModeIsEnabled"):
+        return False
+    for client in ("httpx", "httpx2"):  # the Hub's, by its release
+        if _is_from(error, client, "TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError"):
+            return True
     broken = (
         *(ConnectionError, TimeoutError, aiohttp.ClientConnectionError, aiohttp.ClientPayloadError),
         *(exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError),
         parsers.ResponseParserError,
     )
     return any(isinstance(cause, broken) for cause in _causes(error))
+
+
+def is_missing_on_hub(error: BaseException) -> bool:
+    """Whether the answer to a request for a file says that it is not there. Mirrors send a bare 404."""
+    return reply(error)[0] == 404 and not _is_from(error, "huggingface_hub.errors", *_HUB_REFUSALS)
 
 
 def is_denied(error: BaseException) -> bool:
@@ -72,12 +116,64 @@ def retried(action: Callable[[], Result], reconnect: Callable[[], None], attempt
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(worth_retrying),
         stop=tenacity.stop_after_attempt(attempts),
-        wait=WAIT,
+        wait=_pause,
+        sleep=sleep,
         before_sleep=_count,
         reraise=True,
     )(action)
 
 
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    if not (error and (asked := _rate_limit_seconds(error))):
+        return WAIT(state)
+    log.warning("A server limits the rate of requests. Waiting %d s.", asked)
+    return asked + random.uniform(1, 5)  # so that the workers do not all come back at once
+
+
+def _rate_limit_seconds(error: BaseException) -> float:
+    """How long the server wants to be left alone."""
+    for cause in _causes(error):
+        if headers := getattr(getattr(cause, "response", cause), "headers", None):
+            used_up = re.search(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d+)", headers.get("RateLimit", ""))
+            if (seconds := used_up[1] if used_up else headers.get("Retry-After", "")).isdecimal():
+                return min(int(seconds), _RATE_WINDOW_SECONDS)
+    if reply(error)[0] == 429 and _is_from(error, "huggingface_hub.errors", "HfHubHTTPError"):
+        return _RATE_WINDOW_SECONDS / (ATTEMPTS - 1)  # the pauses then add up to a window
+    return 0
+
+
 def _count(_: object) -> None:
     global retries
     retries += 1
+
+
+def attempt(failure: str, action: Callable[[], Result], attempts: int | None = None) -> Result:
+    """Like `Location.attempt`, for a library that makes its own connections. `failure` begins the message."""
+    try:
+        return retried(action, lambda: None, attempts or ATTEMPTS)
+    except Exception as error:
+        raise explained(failure, error, attempts or ATTEMPTS) from error
+
+
+def explained(failure: str, error: Exception, attempts: int | None) -> StorageError:
+    """The error for users. `attempts` is None for a local file, which is tried once."""
+    answer = describe(error.__cause__ or error).rstrip(".")
+    if attempts and is_transient(error):
+        return OutageError(f"{failure}: {answer}. It was tried {attempts} time{'s' * (attempts > 1)}.")
+    for name, cause in _HUB_REFUSALS.items():
+        if _is_from(error, "huggingface_hub.errors", name):
+            return RepositoryError(f"{failure}: {cause}")
+    if (
+        _is_from(error, "huggingface_hub.errors", "HfHubHTTPError")
+        and reply(error)[0] == 404
+        and not isinstance(error, FileNotFoundError)
+    ):
+        return RepositoryError(f"{failure}: {answer}. Check the name.")
+    if attempts and is_denied(error):
+        advice = "Check that every node has credentials that allow this and have not expired."
+        return DeniedError(f"{failure}: {answer}. {advice}")
+    reason = scrub(getattr(error, "strerror", None) or describe(error))
+    if isinstance(error, FileNotFoundError):
+        return MissingFileError(f"{failure}: {reason if 'bucket' in reason.split() else 'it does not exist'}")
+    return StorageError(f"{failure}: {reason}")

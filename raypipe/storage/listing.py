@@ -20,7 +20,7 @@ def files_below(folder: Location) -> dict[str, Info]:
     if folder.is_local:
         return dict(_walk(folder, frozenset()))
     with contextlib.suppress(MissingFileError):
-        listing = folder.attempt("list", lambda fs: fs.find(folder.path, detail=True))
+        listing = folder.look_up("list", lambda fs: fs.find(folder.path, detail=True))
         return {path: info for path, info in listing.items() if not path.endswith("/")}
     return {}
 

@@ -12,11 +12,11 @@ from datetime import datetime
 from typing import Any, Self, TypeVar
 
 import fsspec
-from fsspec.asyn import sync
 from fsspec.implementations.local import LocalFileSystem
 
-from raypipe.errors import ConfigError, DeniedError, MissingFileError, StorageError, describe, redact, scrub
-from raypipe.storage import faults
+from raypipe.errors import ConfigError, MissingFileError, describe, redact
+from raypipe.storage import faults, s3
+from raypipe.storage.snapshots import HubPath, Snapshot, pinned
 from raypipe.storage.stream import RangeStream
 
 Info = dict[str, Any]
@@ -40,11 +40,24 @@ def modified(info: Info) -> float:
     return moment.timestamp() if isinstance(moment, datetime) else float(moment)
 
 
-def _connect(url: str, options: Mapping[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
-    # A cached listing hides other writers' files. The Hub's filesystem cannot work without one.
-    fs, path = fsspec.url_to_fs(url, **{"use_listings_cache": url.startswith("hf://"), **options})
+def _is_on_hub(url: str) -> bool:
+    return url.startswith("hf://") and "::" not in url
+
+
+def _connect(
+    url: str, options: Mapping[str, Any], snapshot: Snapshot | None = None
+) -> tuple[fsspec.AbstractFileSystem, str]:
+    if _is_on_hub(url):
+        from raypipe.storage.hub import HubFileSystem
+
+        HubPath.parse(url)
+        hub = HubFileSystem(**options)
+        hub.snapshot = snapshot
+        return hub, url.removeprefix("hf://")
+    # A cached listing hides other writers' files.
+    fs, path = fsspec.url_to_fs(url, **{"use_listings_cache": False, **options})
     if "s3" in fs.protocol:
-        fs.retries = 1  # its two nested loops would multiply ours and botocore's, to many minutes
+        s3.adjust(fs)
     return fs, path
 
 
@@ -55,6 +68,7 @@ class Location:
     path: str  # as the filesystem spells it
     origin: str = ""  # the URL that selects the filesystem; empty if local
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    snapshot: Snapshot | None = field(default=None, compare=False)  # on the Hub; see `pinning_revisions`
 
     @classmethod
     def of(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Self:
@@ -65,7 +79,19 @@ class Location:
             _, path = _connect(url, options or {})
         except Exception as error:
             raise ConfigError(f"Cannot use {redact(url)}: {describe(error)}") from None
-        return cls(path.rstrip("/"), url, dict(options or {}))
+        location = cls(path.rstrip("/"), url, dict(options or {}))
+        return location._pinned() if _is_on_hub(url) else location
+
+    def _pinned(self) -> Self:
+        place, snapshots = HubPath.parse(self.path), pinned.get()
+        if snapshots is None or place.kind == "buckets":  # a bucket has no commits
+            return self
+        if (key := (self.fs.endpoint, place.kind, place.name, place.revision)) not in snapshots:
+            snapshots[key] = Snapshot(self.attempt("reach", lambda fs: fs.commit_of(place)))
+        return replace(self, snapshot=snapshots[key])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "snapshot": self.snapshot and self.snapshot.narrowed(self.path)}
 
     @property
     def is_local(self) -> bool:
@@ -73,7 +99,9 @@ class Location:
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        return LocalFileSystem(auto_mkdir=True) if self.is_local else _connect(self.origin, self.options)[0]
+        if self.is_local:
+            return LocalFileSystem(auto_mkdir=True)
+        return _connect(self.origin, self.options, self.snapshot)[0]
 
     def __str__(self) -> str:
         if self.is_local:  # a file's name need not be UTF-8, and a record's text must be
@@ -112,26 +140,32 @@ class Location:
         except Exception as error:  # not only OSError: botocore and aiohttp raise classes of their own
             # A traceback would print the cause as it is, with any signature in its URL.
             holds_secret = any(redact(text) != text for text in (self.origin, self.path))
-            raise self._explained(verb, error, attempts) from None if holds_secret else error
+            failure = faults.explained(f"Cannot {verb} {self}", error, None if self.is_local else attempts)
+            raise failure from None if holds_secret else error
 
-    def _explained(self, verb: str, error: Exception, attempts: int) -> StorageError:
-        failure, reply = f"Cannot {verb} {self}", describe(error.__cause__ or error).rstrip(".")
-        if not self.is_local and faults.is_transient(error):
-            return StorageError(f"{failure}: {reply}. It was tried {attempts} time{'s' * (attempts > 1)}.")
-        if not self.is_local and faults.is_denied(error):
-            advice = "Check that every node has credentials that allow this and have not expired."
-            return DeniedError(f"{failure}: {reply}. {advice}")
-        reason = scrub(getattr(error, "strerror", None) or describe(error))
-        if isinstance(error, FileNotFoundError):
-            return MissingFileError(
-                f"{failure}: {reason if 'bucket' in reason.split() else 'it does not exist'}"
+    def look_up(
+        self,
+        verb: str,
+        action: Callable[[fsspec.AbstractFileSystem], Result],
+        attempts: int | None = None,
+        if_folder: Result | None = None,
+    ) -> Result:
+        """`attempt` for an action that reads this place, where S3 may deny what is merely not there."""
+
+        def checked(fs: fsspec.AbstractFileSystem) -> Result:
+            return (
+                s3.look_up(fs, self.path, lambda: action(fs), if_folder)
+                if "s3" in fs.protocol
+                else action(fs)
             )
-        return StorageError(f"{failure}: {reason}")
+
+        return self.attempt(verb, checked, attempts)
 
     def info(self) -> Info | None:
         """The file's or folder's details, or None if there is none."""
+        folder = {"name": self.path, "type": "directory", "size": 0}
         with contextlib.suppress(MissingFileError):
-            return self.attempt("reach", lambda fs: fs.info(self.path))
+            return self.look_up("reach", lambda fs: fs.info(self.path), if_folder=folder)
         return None
 
     def children(self) -> list[str]:
@@ -142,7 +176,7 @@ class Location:
         return []
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return self.attempt("read", lambda fs: fs.cat_file(self.path, start=start, end=stop))
+        return self.look_up("read", lambda fs: fs.cat_file(self.path, start=start, end=stop))
 
     def download(self, size: int, retries: int | None, seconds: float | None) -> bytes:
         """A file of known size, in one request, with a byte more if it has grown.
@@ -158,21 +192,13 @@ class Location:
             except fsspec.FSTimeoutError:
                 raise TimeoutError(f"it took longer than download_timeout, {seconds:g} s") from None
 
-        return self.attempt("read", fetch, None if retries is None else retries + 1)
+        return self.look_up("read", fetch, None if retries is None else retries + 1)
 
     def read_stamped(self, size: int) -> tuple[bytes, str]:
         """A small file, and its stamp at the time. S3 tells both in one request."""
-
-        async def get(fs: Any) -> tuple[bytes, str]:
-            bucket, key, version = fs.split_path(self.path)
-            chosen = {"VersionId": version} if version else {}
-            reply = await fs._call_s3("get_object", Bucket=bucket, Key=key, **chosen, **fs.req_kw)
-            with contextlib.closing(reply["Body"]) as body:
-                found = {"size": reply["ContentLength"], "ETag": reply.get("ETag")}
-                return await body.read() if found["size"] == size else b"", stamp(found)
-
         if "s3" in self.fs.protocol:
-            return self.attempt("read", lambda fs: sync(fs.loop, get, fs))
+            content, info = self.look_up("read", lambda fs: s3.read_with_info(fs, self.path, size))
+            return content, stamp(info)
         return self.read(0, size) if size else b"", stamp(self.info() or {"size": None})
 
     def read_if_present(self) -> bytes | None:
