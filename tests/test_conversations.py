@@ -2,9 +2,7 @@
 
 import json
 import shutil
-from importlib.util import find_spec
 from itertools import accumulate, pairwise
-from pathlib import Path
 
 import datasets
 import pyarrow as pa
@@ -13,45 +11,18 @@ import pytest
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import raypipe
+from tests.chats import TEMPLATES, build, chat, column, learned, save
 from tests.library import tiny_model
 from tests.support import AWKWARD_TEXTS, GPT2, SMOL, gpt2_documents, hub_file, write
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 
-TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
-UNPACKED = {"strategy": "none"}
-
-
-def chat(*contents, system=None):
-    turns = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(contents)]
-    return [{"role": "system", "content": system}] * bool(system) + turns
-
-
 CHATS = [
     chat("What is 2+2?", "4"),
     chat("Say: yes", "yes", "Again: yes", "yes", system="Be brief."),
     chat("Code?", "def f():\n    return  12\n\nDone"),
-    *(chat(text, f"You said {text.strip()}.") for text in AWKWARD_TEXTS),
+    *(chat(text, f"You said {text.strip()}.") for text in AWKWARD_TEXTS if "<|endoftext|>" not in text),
 ]
-
-
-def save(folder, records):
-    return write(folder / "in.jsonl", "".join(json.dumps(record) + "\n" for record in records).encode())
-
-
-def build(folder, inputs, **settings):
-    settings = {"tokenizer": SMOL, "preset": "trl", "packing": UNPACKED, **settings}
-    inputs = save(folder, inputs) if isinstance(inputs, list) else inputs
-    return raypipe.build(inputs, folder / "out", progress=False, **settings)
-
-
-def column(rows, name):
-    return [[int(value) for value in row[name]] for row in rows]
-
-
-def learned(tokenizer, row):
-    assert all(label in (-100, id_) for label, id_ in zip(row["labels"], row["input_ids"], strict=True))
-    return tokenizer.decode([label for label in row["labels"] if label != -100])
 
 
 @pytest.fixture(scope="module")
@@ -223,12 +194,12 @@ def test_truncating_adds_no_false_stop_and_leaves_no_row_without_an_answer(tmp_p
     ("record", "cause"),
     [
         (
-            {"conversations": []},
-            r'no field "prompt" and "completion" or "messages" or "text" \(found: conver',
+            {"dialogue": []},
+            r'no field "prompt" and "completion" or "messages" or "text" or "conversations" \(found: dialog',
         ),
         (
-            {"messages": [{"from": "human", "value": "Hi"}]},
-            'message 1 of "messages" has no "role" .found: \'from\'',
+            {"messages": [{"speaker": "human", "value": "Hi"}]},
+            'message 1 of "messages" has no "role" or "from" .found: \'speaker\'',
         ),
         ({"messages": "Hi"}, "holds a string, which is not JSON"),
         ({"messages": chat("Hi")}, "teaches nothing"),

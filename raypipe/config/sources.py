@@ -45,7 +45,10 @@ class ReadConfig(Section):
     def layouts(self) -> dict[str, tuple[str, ...]]:
         """The kinds that a record may be, each with its fields. The first that it has decides."""
         kinds = ("prompt_completion", "messages", "text") if self.kind == "auto" else (self.kind,)
-        return {kind: tuple(getattr(self, key) for key in _FIELDS[kind]) for kind in kinds}
+        layouts = {kind: tuple(getattr(self, key) for key in _FIELDS[kind]) for kind in kinds}
+        if layouts.get("messages") == ("messages",):
+            layouts["sharegpt"] = ("conversations",)
+        return layouts
 
 
 class SourceConfig(ReadConfig):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from raypipe.manifest.records import Counts, Recipe
 from raypipe.pipeline.chunks import Chunk
-from raypipe.pipeline.fields import ANSWERS, PROMPT
+from raypipe.pipeline.fields import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES
 from raypipe.rows import IGNORED, Ints, Ragged, Rows, positions_within
 from raypipe.tokenize.encoder import Encoder, add_special_tokens
 from raypipe.tokenize.segments import StretchError
@@ -42,6 +42,7 @@ def tokenize(
     if is_chat.any():
         chats, chat_labels, chat_places = _conversations(chunk, np.flatnonzero(is_chat), encoder)
         counts.text_tokens += len(chats.values)
+        counts.special_text_messages += chunk.fields[SPECIAL_TEXT_MESSAGES].sum().as_py()
         order = np.argsort(places := np.concatenate([places, chat_places]))
         assert labels is not None
         documents = Ragged.concat([documents, chats], recipe.tokenizer.dtype).take(order)
@@ -83,8 +84,9 @@ def _conversations(chunk: Chunk, places: Ints, encoder: Encoder) -> tuple[Ragged
     ids, is_learned = [], []
     texts: pa.LargeStringArray = chunk.texts.take(places)
     answers = Ragged.from_lists_array(chunk.fields[ANSWERS].take(places))
-    for text, bounds in zip(texts.to_pylist(), answers, strict=True):
-        own, spans = encoder.encode_chat(text)
+    plain = chunk.fields[PLAIN].take(places).to_pylist()
+    for text, bounds, own_plain in zip(texts.to_pylist(), answers, plain, strict=True):
+        own, spans = encoder.encode_chat(text, own_plain)
         starts, stops = bounds.reshape(-1, 2)[bounds[::2] < bounds[1::2]].T
         following = np.searchsorted(stops, spans[:, 0], side="right")
         overlaps = spans[:, 1] > np.append(starts, len(text))[following]

@@ -120,7 +120,25 @@ class JsonReference:
         return self._tokenizer.get_vocab(with_added_tokens=True)
 
     def markers(self) -> set[int]:
-        return {id_ for id_, token in self._tokenizer.get_added_tokens_decoder().items() if token.special}
+        return set(self.special_tokens())
+
+    def special_tokens(self) -> dict[int, Any]:
+        """Each `tokenizers.AddedToken` that is special, by its id."""
+        return {
+            id_: token for id_, token in self._tokenizer.get_added_tokens_decoder().items() if token.special
+        }
+
+    def add_aliases(self, aliases: dict[str, Any]) -> list[int]:
+        """Adds each spelling as an ordinary token that matches as its AddedToken does. Gives their ids."""
+        from tokenizers import AddedToken
+
+        self._encoder.add_tokens(
+            [
+                AddedToken(alias, lstrip=like.lstrip, rstrip=like.rstrip, normalized=like.normalized)
+                for alias, like in aliases.items()
+            ]
+        )
+        return list(map(self._encoder.token_to_id, aliases))
 
     def template(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         # One made-up token stands for the text, since a tokenizer may have no token for any given word.

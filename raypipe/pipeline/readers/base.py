@@ -68,6 +68,8 @@ class Records:
 
     values: list[dict[str, Any]]
     numbers: Sequence[int]
+    # A record as it was written, where the format has padded its nested values to one type.
+    unpadded: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
 
 @dataclass

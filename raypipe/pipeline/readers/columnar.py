@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
+from raypipe.pipeline.readers.padding import Unpadding
 from raypipe.rows import offsets_of, spans
 from raypipe.storage import Location
 
@@ -67,8 +68,10 @@ def _converter(
 ) -> tuple[list[str], Callable[[pa.RecordBatch], Batch | Records]]:
     """The columns to read, and what to make of them."""
     if request.fields:
-        columns = request.columns_among(schema.names)
-        return columns, lambda batch: Records(batch.select(columns).to_pylist(), _numbers(batch, request))
+        columns, unpadded = request.columns_among(schema.names), Unpadding(schema)
+        return columns, lambda batch: Records(
+            batch.select(columns).to_pylist(), _numbers(batch, request), unpadded
+        )
     keys = _field_keys(schema, request)
     return [request.config.text_field], lambda batch: _texts(batch, keys, request)
 

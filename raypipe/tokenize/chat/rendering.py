@@ -1,0 +1,60 @@
+"""One conversation through the steps: escape special text, render, check for losses, find the answers."""
+
+from typing import NamedTuple
+
+from raypipe.errors import ConfigError
+from raypipe.tokenize.chat.answers import Answers
+from raypipe.tokenize.chat.dialect import Dialect
+from raypipe.tokenize.chat.messages import Conversation, UnfitConversationError
+from raypipe.tokenize.chat.parts import Tagged, check_complete
+from raypipe.tokenize.chat.special_text import SpecialText, unescaped
+from raypipe.tokenize.chat.template import Template
+from raypipe.tokenize.spec import TokenizerSpec
+
+
+class Rendered(NamedTuple):
+    text: str
+    answers: list[int]  # the start and the stop of each stretch that is learned
+    plain: list[int]  # where a special token starts that is to stay text
+    special_text_messages: int
+
+
+class Chat:
+    def __init__(self, tokenizer: TokenizerSpec) -> None:
+        """Raises ConfigError if the tokenizer cannot be used for conversations."""
+        name, spec = tokenizer.name, tokenizer.chat
+        if spec is None:
+            raise ConfigError(f"{name} has no chat template. Set tokenizer.chat_template to a Jinja file.")
+        if tokenizer.rules.kind != "json":
+            raise ConfigError(f"Conversations need a tokenizer.json, and {name} is a SentencePiece model.")
+        self._templates = {
+            key: Dialect(Template(source, spec.variables, spec.date, name))
+            for key, source in spec.templates.items()
+        }
+        self._special_text = SpecialText(spec.markers)
+        self._is_plain = tokenizer.rules.special_text == "plain"
+
+    def render(self, conversation: Conversation) -> Rendered:
+        """Raises UnfitConversationError if it cannot be written in full, or teaches nothing."""
+        try:
+            escaped, count = self._special_text.escaped(conversation)
+            if not (count and self._is_plain):
+                return Rendered(*self._text_and_answers(conversation), [], count)
+            return Rendered(*unescaped(*self._text_and_answers(escaped)), count)
+        except UnfitConversationError as error:  # it may quote an escaped string
+            raise UnfitConversationError(unescaped(str(error), [])[0]) from None
+        except RecursionError:
+            raise UnfitConversationError("its values are nested too deeply.") from None
+
+    def _text_and_answers(self, conversation: Conversation) -> tuple[str, list[int]]:
+        uses_tools = conversation.tools and "tool_use" in self._templates
+        template, messages = self._templates["tool_use" if uses_tools else "default"], conversation.messages
+        text = template.render(conversation)
+        turns = [at for at in range(conversation.first, len(messages)) if messages[at]["role"] == "assistant"]
+        if not turns:
+            raise UnfitConversationError('no answer in it has the role "assistant", so it teaches nothing.')
+        tagged = Tagged(conversation)
+        outline = tagged.outline(template)
+        check_complete(conversation, text, tagged, outline, template)
+        closers = self._special_text.outside_answers
+        return text, Answers(conversation, text, tagged, outline, template, closers).bounds(turns)
