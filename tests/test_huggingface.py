@@ -72,6 +72,19 @@ def test_a_changed_folder_is_not_served_from_the_datasets_cache(build, tmp_path)
         assert pieces(data["train"]) == gpt2_documents([text])
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_keys_that_choose_must_agree_with_a_dataset_that_is_chosen(build, without_ray, tmp_path, is_saved):
+    info = datasets.DatasetInfo(config_name="en")
+    given = datasets.Dataset.from_dict({"text": ["a", "b"]}, info=info, split=datasets.Split.TEST)
+    if is_saved:
+        given.save_to_disk(given := tmp_path / "saved")
+    for key, value in [("split", "train"), ("split", "test[:1]"), ("name", "de"), ("revision", "main")]:
+        with pytest.raises(raypipe.ConfigError, match=rf"sources\.s\.{key} is .* already loaded or saved"):
+            build(sources={"s": {"dataset": given, key: value}})
+    data = build(sources={"s": {"dataset": given, "split": "test", "name": "en"}}, **WHOLE)
+    assert pieces(data["train"]) == gpt2_documents("ab")
+
+
 def test_wrong_datasets_fail_before_ray(build, no_ray, dataset):
     with pytest.raises(raypipe.ConfigError, match=r'no field "body" \(found: id, text\)'):
         build(sources={"s": {"dataset": dataset, "text_field": "body"}})

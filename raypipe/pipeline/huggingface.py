@@ -48,6 +48,8 @@ def list_dataset(name: str, source: SourceConfig, config: Config, output: Locati
             dataset = _load(url, name, source, cache, bool(folder.info()))
             if isinstance(dataset, Listing):
                 return dataset
+        else:
+            dataset = _chosen_object(dataset, name, source)
         return Listing([_stage(dataset, name, config, output, scratch)])
     except RaypipeError:
         raise
@@ -64,13 +66,14 @@ def _load(url: str, name: str, source: SourceConfig, empty_cache: str, is_folder
         on_hub = HubDataset(url, source)
         if files := _own_files(on_hub.builder(empty_cache), name, source):
             return Listing(files)
-        return on_hub.prepared().as_dataset(source.split)
-    cache = empty_cache if is_folder else None
-    builder = datasets.load_dataset_builder(url, source.name, revision=source.revision, cache_dir=cache)
-    if files := _own_files(builder, name, source):
-        return Listing(files)
-    builder.download_and_prepare()
-    return builder.as_dataset(source.split)
+        builder = on_hub.prepared()
+    else:
+        cache = empty_cache if is_folder else None
+        builder = datasets.load_dataset_builder(url, source.name, revision=source.revision, cache_dir=cache)
+        if files := _own_files(builder, name, source):
+            return Listing(files)
+        builder.download_and_prepare()
+    return builder.as_dataset(source.split or _choose_split(list(builder.info.splits), name, source))
 
 
 def _choose_split(splits: list[str], name: str, source: SourceConfig) -> str:
@@ -79,10 +82,42 @@ def _choose_split(splits: list[str], name: str, source: SourceConfig) -> str:
     raise ConfigError(f"Set sources.{name}.split to one of the dataset's splits: {', '.join(splits)}.")
 
 
+def _check_agrees(name: str, source: SourceConfig, split: str | None, configuration: str | None) -> None:
+    """A dataset that is loaded or saved offers no choice, so these keys can only repeat what it is."""
+    split = split or "train"  # as `datasets` names the data that has no splits
+    agreeing = {
+        "split": (split, split.partition("[")[0]),
+        "name": (configuration or "default",),
+        "revision": (),
+    }
+    for key, values in agreeing.items():
+        if (given := getattr(source, key)) and given not in values:
+            found = f'has only the {key} "{values[0]}"' if values else "has no revisions"
+            raise ConfigError(
+                f'sources.{name}.{key} is "{given}", but this dataset is already loaded or saved, and '
+                f"{found}. Give the dataset that you want, and leave the key out."
+            )
+
+
+def _chosen_object(dataset: Any, name: str, source: SourceConfig) -> Any:
+    import datasets
+
+    split = None
+    if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
+        dataset = dataset[split := _choose_split(list(map(str, dataset)), name, source)]
+    if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
+        raise ConfigError(f"sources.{name}.dataset must be a name, a folder or a datasets.Dataset.")
+    _check_agrees(name, source, split or str(dataset.split or ""), dataset.info.config_name)
+    return dataset
+
+
 def _saved_files(folder: Location, name: str, source: SourceConfig) -> list[InputFile]:
+    split = None
     if (splits := folder / "dataset_dict.json").info():
-        folder /= _choose_split(json.loads(splits.read())["splits"], name, source)
-    names = [entry["filename"] for entry in json.loads((folder / "state.json").read())["_data_files"]]
+        folder /= (split := _choose_split(json.loads(splits.read())["splits"], name, source))
+    state, info = (json.loads((folder / file).read()) for file in ("state.json", "dataset_info.json"))
+    _check_agrees(name, source, split or state.get("_split"), info.get("config_name"))
+    names = [entry["filename"] for entry in state["_data_files"]]
     found = files_below(folder)
     return [input_file(str(folder / n), n, folder / n, found.get((folder / n).path), "arrow") for n in names]
 
@@ -114,10 +149,6 @@ def _stage(dataset: Any, name: str, config: Config, output: Location, scratch: s
 
     source, reading = config.sources[name], config.reading(name)
     fields = wanted_fields(reading, config.keep_columns) or (source.text_field,)
-    if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
-        dataset = dataset[_choose_split(list(map(str, dataset)), name, source)]
-    if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
-        raise ConfigError(f"sources.{name}.dataset must be a name, a folder or a datasets.Dataset.")
     if isinstance(dataset, datasets.Dataset) and dataset.format["type"] == "custom":
         raise ConfigError(
             f"sources.{name}: the Dataset has a transform that runs on access. Apply it with map."
