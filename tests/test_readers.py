@@ -410,3 +410,20 @@ def test_a_signed_url_is_read_and_its_signature_is_not_stored(build, bucket, tmp
     assert pieces(build(url, packing={"strategy": "none"})["train"]) == gpt2_documents(TEXTS)
     signature = url.partition("Signature=")[2].partition("&")[0].encode()
     assert not any(signature in content for content in snapshot(tmp_path / "out").values())
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.jsonl", '{"text": "a"}\n{"text": "日本'.encode()[:-1]),
+        ("a.jsonl", b'{"text": "a"}\n{"text": "b'),
+        ("a.jsonl", b'{"text": "a"}\n{"text": "b", "meta": {"id": 1}'),
+        ("a.txt", "a\n日本".encode()[:-1]),
+        ("a.csv", "text\na\n日本".encode()[:-1]),
+        ("a.csv", b'text\na\n"b, c'),
+    ],
+)
+def test_a_download_that_is_cut_off_is_called_so(read, tmp_path, name, data):
+    with pytest.raises(raypipe.RaypipeError, match="be cut off") as caught:
+        read(write(tmp_path / name, data))
+    assert "encoding" not in str(caught.value)

@@ -18,6 +18,7 @@ from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Request, Unreadabl
 from raypipe.pipeline.readers.lines import lines_before
 from raypipe.pipeline.readers.raw import line_of_item
 from raypipe.pipeline.readers.registry import COLUMNAR, READERS
+from raypipe.pipeline.readers.values import undecodable
 from raypipe.pipeline.tasks import Task
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ragged
@@ -142,7 +143,7 @@ class UnitReader:
             if isinstance(error, UnreadableError):
                 name, cause = self.place(part, error.number) if error.number else name, str(error)
             elif isinstance(error, UnicodeError):
-                cause = request.wrong_encoding()
+                cause = undecodable(error, request)
             else:
                 kind = f"{request.format}.{request.codec}" if request.codec else request.format
                 cause = f"it is cut off, damaged or not {kind}: {describe(error)}"
