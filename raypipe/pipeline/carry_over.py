@@ -45,7 +45,7 @@ class CarryOver:
         self.source_settings = {u.source: settings[u.source] for u in self.units if u.source in settings}
         if kept := [unit for unit in self.units if self._having("deleted", [unit])]:
             self._check_kept(kept, settings)
-        self._explain()
+        self._explain(files)
 
     def _having(self, fate: Fate, units: list[Unit]) -> list[str]:
         return [name for source, name in files_of(units) if self.fates.get((source, name)) == fate]
@@ -103,11 +103,16 @@ class CarryOver:
             more = f" So are those of {plural(others, 'other file')} in the same units." * bool(others)
             self.notes.append(f"the rows of {named} are kept as they were, since their input is gone.{more}")
 
-    def _explain(self) -> None:
+    def _explain(self, files: Mapping[FileKey, InputFile]) -> None:
         if renamed := self._having("renamed", list(self._previous.tokenized)):
             self.notes.append(
                 f"the rows of {plural(len(renamed), 'file')}, such as {renamed[0]}, are left out, since the "
                 "same input is read under another name or in another source."
+            )
+        if outdated := [key[1] for key, fate in self.fates.items() if fate == "changed" and key not in files]:
+            self.notes.append(
+                f"the rows of {plural(len(outdated), 'file')}, such as {outdated[0]}, are left out, since "
+                "such a file is no longer current in its table or dataset."
             )
         for source in sorted({key[0] for key, reason in self.reasons.items() if reason == _OTHER_SETTINGS}):
             self.notes.append(f"{_OTHER_SETTINGS}, so those of {source} are built again.")
