@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -160,6 +161,23 @@ def test_hive_partitions_are_fields(read, tmp_path):
     assert sorted(kept(data, *columns), key=lambda row: row[1]) == list(
         map(list, zip(*columns.values(), strict=True))
     )
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_kept_numbers_as_pandas_writes_them(read, tmp_path, name):
+    frame = pd.DataFrame(
+        {"text": list("abc"), "n": [1, None, -3], "p": [0.5, 2, None], "ok": [True, False, True]}
+    )
+    path = tmp_path / name
+    frame.to_csv(path, index=False) if name == "a.csv" else frame.to_json(path, orient="records", lines=True)
+    data = read(path, job={"keep_columns": {"n": "int", "p": "float", "ok": "bool"}})
+    assert kept(data, "n", "p", "ok") == [[1, 0.5, True], [None, 2, False], [-3, None, True]]
+
+
+@pytest.mark.parametrize("cell", ["1.5", '"1,000"', "n/a", "9007199254740993.0", "1" * 20])
+def test_a_cell_that_is_not_surely_an_integer_is_a_bad_record(read, tmp_path, cell):
+    with pytest.raises(raypipe.RaypipeError, match=r"line 2: .* does not fit its column of int"):
+        read(write(tmp_path / "a.csv", f"text,n\na,{cell}".encode()), job={"keep_columns": {"n": "int"}})
 
 
 META = json.dumps({"url": "u", "in": {"n": 3}})

@@ -46,6 +46,7 @@ def upgrade(s3_options, without_ray, tmp_path):
         ("renamed", ["the town"], 0, "under another name or in another source"),
         ("delta", ["the mill"], 1, "no longer current in"),
         ("partition", ["a river", "the town"], 1, "null for a kept column"),
+        ("numbers", ["a river", "the town"], 1, "skipped a record whose kept number"),
         ("chat", ["the bridge </s> long and quiet", "the town"], 1, "parts of a conversation"),
     ],
 )

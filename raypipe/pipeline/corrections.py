@@ -28,6 +28,10 @@ def _may_lack_kept_values(unit: Unit, recipe: Recipe) -> bool:
     )
 
 
+def _may_have_skipped_numbers(unit: Unit, recipe: Recipe) -> bool:
+    return bool(unit.counts.bad_records) and any(kind != "str" for kind in recipe.columns.kept.values())
+
+
 _CORRECTIONS = (
     _Correction(
         1,
@@ -38,6 +42,11 @@ _CORRECTIONS = (
         1,
         "an earlier raypipe gave null for a kept column in a partition's folder name or in a JSON string",
         _may_lack_kept_values,
+    ),
+    _Correction(
+        1,
+        "an earlier raypipe skipped a record whose kept number was a CSV cell or was written as 1.0",
+        _may_have_skipped_numbers,
     ),
 )
 

@@ -12,7 +12,7 @@ from raypipe.pipeline.readers.base import Request
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, encodable, find, kind_of
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_TYPES = {"int": int, "float": float, "bool": bool}
+_TYPES: dict[str, Any] = {"int": int | float, "float": float, "bool": bool}  # 1.0 is checked as a float
 
 
 def type_of(value: Any) -> str:
@@ -33,13 +33,17 @@ def lookup(name: str, kind: str | None, record: dict[str, Any], request: Request
     """ABSENT if neither the record nor its file's path has the field."""
     if (value := find(record, name)) is ABSENT:
         value = _nested(record, name)
-    if value is not ABSENT:
-        return value
-    text = partitions(request.location.path).get(name, ABSENT)
+    if value is ABSENT:
+        return _parsed(partitions(request.location.path).get(name, ABSENT), kind)
+    return _parsed(value, kind) if request.format in ("csv", "tsv") else value
+
+
+def _parsed(text: Any, kind: str | None) -> Any:
+    """A folder's name and a cell are text whatever they mean, so the column's type decides."""
     if kind not in _TYPES or not isinstance(text, str):
         return text
     try:
-        return msgspec.convert(text, _TYPES[kind], strict=False)
+        return msgspec.convert(text.strip(), _TYPES[kind], strict=False) if text.strip() else None
     except msgspec.ValidationError:
         return text
 
@@ -70,6 +74,8 @@ def kept_value(name: str, kind: str | None, record: dict[str, Any], request: Req
         return encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
     if type_of(value) == kind or (kind == "float" and type_of(value) == "int" and abs(value) <= 2**53):
         return value
+    if kind == "int" and isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # pandas makes floats of a column of integers that has a gap
     raise BadRecordError(
         f'the field "{name}" holds {kind_of(value)}, which does not fit its column of {kind}. '
         "Give its type in keep_columns: str takes any value."

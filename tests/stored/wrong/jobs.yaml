@@ -21,3 +21,7 @@ partition:
   sources: {plain: 's3://wrong/a.jsonl', web: 's3://wrong/lang=en/b.jsonl'}
 chat:
   sources: {plain: 's3://wrong/a.jsonl', chats: {path: 's3://wrong/parts.jsonl', kind: messages}}
+numbers:
+  keep_columns: {n: int}
+  on_bad_record: skip
+  sources: {web: 's3://wrong/numbers.jsonl'}
