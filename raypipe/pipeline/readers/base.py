@@ -1,10 +1,7 @@
 """What readers take and give."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -13,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.config import ReadConfig
-from raypipe.formats.zstd import zstd
+from raypipe.pipeline.readers.compression import CODECS
 from raypipe.rows import Ragged, offsets_of
 from raypipe.storage import Location
 
@@ -29,14 +26,6 @@ _FIELD_KEYS = {
     "messages": "messages_field",
     "prompt_completion": "prompt_field and completion_field",
     "auto": "text_field, messages_field, or prompt_field and completion_field",
-}
-_LONG_WINDOWS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
-CODECS: dict[str, Callable[[BinaryIO], Any]] = {
-    "gz": gzip.open,
-    "gzip": gzip.open,
-    "bz2": bz2.open,
-    "xz": lzma.open,
-    **dict.fromkeys(("zst", "zstd"), lambda file: zstd.open(file, options=_LONG_WINDOWS)),
 }
 
 

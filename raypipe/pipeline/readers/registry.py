@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from raypipe.config import ReadConfig
-from raypipe.pipeline.readers.base import CODECS, Batch, Records, Request
+from raypipe.pipeline.readers.base import Batch, Records, Request
 from raypipe.pipeline.readers.columnar import read_arrow, read_parquet
+from raypipe.pipeline.readers.compression import CODECS
 from raypipe.pipeline.readers.delimited import read_delimited
 from raypipe.pipeline.readers.jsonl import read_jsonl
 from raypipe.pipeline.readers.mds import read_mds
@@ -38,6 +39,10 @@ def format_and_codec(path: str) -> tuple[str | None, str | None]:
     extensions = path.rpartition("/")[2].lower().split(".")[1:]
     codec = extensions.pop() if extensions and extensions[-1] in CODECS else None
     return _EXTENSIONS.get(extensions[-1]) if extensions else None, codec
+
+
+def without_codec(path: str) -> str:
+    return path.rpartition(".")[0] if format_and_codec(path)[1] else path
 
 
 def has_raw_records(format: str, config: ReadConfig) -> bool:
