@@ -138,6 +138,7 @@ LOADER = {
     "URL, remote in config": lambda w: (call(w.out, config={"remote": w.other}), "by remote in config"),
     "URL, the same remote": lambda w: (call(w.out, "test", remote=f"{w.out}/"), w.test),
     "URL, job": lambda w: (call(w.out, "test", config={"output": w.other}), w.test),
+    "one override as text": lambda w: (call(w.out, overrides="split=test"), w.test),
     "URL, override": lambda w: (call(w.out, overrides=[f"remote={w.foreign}"]), FOREIGN),
     "URL, every stream": lambda w: (call(w.out, streams=[{"remote": w.other}]), "first argument's remote"),
     "URL, one stream": lambda w: (

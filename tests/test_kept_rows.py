@@ -1,5 +1,6 @@
 """Rows whose input is deleted, renamed or reached by two names, and what --rebuild does."""
 
+import gzip
 import json
 import os
 import shutil
@@ -243,3 +244,16 @@ def test_the_advice_knows_of_a_deleted_input_on_s3(town, cli, bucket, monkeypatc
     assert "The next build repairs it" in cli("verify", url)[1]
     bucket.fs.rm(f"{bucket.url}/in/a.jsonl")
     assert "No build can make" in cli("verify", url)[1]
+
+
+@pytest.mark.parametrize("keeps_time", [True, False])
+def test_a_file_that_is_compressed_in_place(town, keeps_time):
+    town.put("a")
+    town.build()
+    plain = town.inputs / "a.jsonl"
+    packed = write(town.inputs / "a.jsonl.gz", gzip.compress(plain.read_bytes()))
+    os.utime(packed, (0, int(plain.stat().st_mtime) + (not keeps_time)))
+    plain.unlink()
+    data = town.build(**KEEP)
+    assert held(data) == documents(*"a" if keeps_time else "aa")
+    assert ("another name" if keeps_time else "now doubled") in data.stats["notes"][-1]

@@ -87,6 +87,41 @@ def test_it_follows_the_versions_of_its_source(tmp_path):
     assert pieces(first["train"]) == documents("books", "web")
 
 
+def test_it_follows_its_source_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(library.build(tmp_path, SOURCES).url)
+    settings = {"packing": UNPACKED, "unit_bytes": 1000, "on_deleted_input": "keep"}
+    repack(tmp_path / "link", tmp_path / "copy", **settings)
+    write(tmp_path / "in/books/0200.jsonl", json.dumps({"text": text(999)}).encode())
+    newer = library.build(tmp_path, SOURCES)
+    assert sorted(pieces(repack(newer.url, tmp_path / "copy", **settings)["train"])) == sorted(
+        pieces(newer["train"])
+    )
+
+
+def test_a_name_does_not_switch_between_one_source_and_all(tmp_path):
+    url = library.build(tmp_path, SOURCES).url
+
+    def run(output, *names, **more):
+        return repack(None, tmp_path / output, sources=dict.fromkeys(names, url) | more, packing=UNPACKED)
+
+    assert run("both", "web", "books").stats["notes"] == []
+    assert "takes all of its sources as one: books, web" in run("all", "novels").stats["notes"][0]
+    library.build(tmp_path, {"web": SOURCES["web"], "novels": range(300, 310)}, on_deleted_input="drop")
+    with pytest.raises(raypipe.ConfigError, match='no longer has the source "books"'):
+        run("both", "web", "books")
+    with pytest.raises(raypipe.ConfigError, match='now has a source "novels"'):
+        run("all", "novels")
+    assert len(run("both", "web", books={"path": url, "source": "novels"})["train"]) == 110
+    assert len(run("all", "everything")["train"]) == 110
+
+
+@pytest.mark.parametrize("path", ["", "ou*"])
+def test_a_dataset_among_input_files_is_named(tmp_path, path):
+    library.build(tmp_path / "a", SOURCES, formats="megatron")
+    with pytest.raises(raypipe.ConfigError, match="a/out is a raypipe dataset"):
+        repack(tmp_path / "a" / path, tmp_path / "b", tokenizer=GPT2)
+
+
 def test_text_and_stored_documents_in_one_job(tmp_path):
     whole = library.build(tmp_path, {"web": SOURCES["web"]})
     library.write_inputs(tmp_path, "books", SOURCES["books"])

@@ -74,6 +74,28 @@ def test_a_delta_table_on_s3_with_its_partitions(read, table, bucket):
     )
 
 
+@pytest.mark.parametrize("path", ["in", "in/english", "in/*/*.parquet"])
+def test_a_link_to_a_partition_does_not_lead_past_the_log(read, table, tmp_path, path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/english").symlink_to(table / "lang=en")
+    assert has(read(tmp_path / path), ["keep me"])
+
+
+@pytest.mark.parametrize("how", ["to a link", "from a link", "moved"])
+def test_a_table_that_replaced_its_files_and_has_another_path(read, table, tmp_path, how):
+    other, job = tmp_path / "other", {"on_deleted_input": "keep"}
+    how == "moved" or other.symlink_to(table)
+    first, second = (other, table) if how == "from a link" else (table, other)
+    read(first, job=job)
+    write_deltalake(table, ROWS, mode="overwrite")
+    DeltaTable(table).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    if how == "moved":
+        table.rename(other)
+        assert "now doubled" in read(second, job=job).stats["notes"][0]
+        job = {"on_deleted_input": "drop"}
+    assert has(read(second, job=job), ROWS["text"].to_pylist())
+
+
 def test_files_given_by_name_are_read_with_a_note(read, table):
     data = read(sorted(table.glob("lang=en/*")))
     assert has(data, ["keep me", "keep me", "delete me"]) and "without its log" in data.stats["notes"][0]

@@ -85,7 +85,7 @@ def _override(settings: dict[str, Any], dotted: str, value: Any) -> None:
 def parse_overrides(assignments: Iterable[str]) -> list[Override]:
     """`packing.seq_len=512` gives ("packing.seq_len", 512). A value is YAML or, failing that, text."""
     overrides = []
-    for assignment in assignments:
+    for assignment in [assignments] if isinstance(assignments, str) else assignments:
         key, equals, text = assignment.partition("=")
         if not (key.strip() and equals):
             raise ConfigError(f'An override is dotted.key=value, not "{assignment}".')

@@ -41,8 +41,10 @@ class Store:
         if not numbers:
             raise ConfigError(f"No raypipe dataset has been published at {self.root}.")
         if number is not None and number not in numbers:
-            gone = " Earlier ones that gc removed are gone for good." if 0 < number < numbers[-1] else ""
-            raise ConfigError(f"{self.root} has no version {number}. The newest is {numbers[-1]}.{gone}")
+            gone = (
+                " Earlier ones that gc removed are gone for good." if number in range(1, numbers[-1]) else ""
+            )
+            raise ConfigError(f"{self.root} has no version {number!r}. The newest is {numbers[-1]}.{gone}")
         return self.read_version(number or numbers[-1])
 
     def read_version(self, number: int) -> Version:

@@ -45,6 +45,7 @@ class CarryOver:
         self.source_settings = {u.source: settings[u.source] for u in self.units if u.source in settings}
         if kept := [unit for unit in self.units if self._having("deleted", [unit])]:
             self._check_kept(kept, settings)
+            self._warn_of_doubles(changes.successors)
         self._explain(files)
 
     def _having(self, fate: Fate, units: list[Unit]) -> list[str]:
@@ -102,6 +103,15 @@ class CarryOver:
             others = len(files_of(kept)) - len(gone)
             more = f" So are those of {plural(others, 'other file')} in the same units." * bool(others)
             self.notes.append(f"the rows of {named} are kept as they were, since their input is gone.{more}")
+
+    def _warn_of_doubles(self, successors: Mapping[FileKey, str]) -> None:
+        if successors:
+            (_, gone), new = next(iter(successors.items()))
+            self.notes.append(
+                f"the rows of {plural(len(successors), 'deleted file')}, such as {gone}, are kept beside "
+                f"those of new ones, such as {new}. If the input was only moved or converted, its documents "
+                "are now doubled, and a build with on_deleted_input: drop removes all kept rows."
+            )
 
     def _explain(self, files: Mapping[FileKey, InputFile]) -> None:
         if renamed := self._having("renamed", list(self._previous.tokenized)):

@@ -13,6 +13,7 @@ from raypipe.manifest.records import Fate, Recipe, Unit, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.inputs import InputFile, Listing
 from raypipe.pipeline.local_files import identity
+from raypipe.pipeline.readers.registry import without_codec
 from raypipe.pipeline.tasks import Task, task_key
 
 FileKey = tuple[str, str]  # source and name
@@ -46,11 +47,17 @@ def source_settings(store: Store, version: Version, recipe: Recipe) -> dict[str,
     return found
 
 
+def _second(stamp: str) -> str | None:
+    """Of a local file's last change."""
+    return match[1] if (match := re.fullmatch(r"\d+:(\d+)\.\d+", stamp)) else None
+
+
 class InputChanges:
     """`fates` has each published input that is not as it was.
 
     `lookalikes` gives a new file with the size and time of a deleted one. It may be that file under a new
-    name, but a time is no proof.
+    name, but a time is no proof. `successors` gives one that may hold a deleted file's documents in
+    another form.
     """
 
     def __init__(
@@ -71,6 +78,7 @@ class InputChanges:
         for key in (key for key, file in files.items() if key not in self._stamps and file.size):
             self._new[files[key].stamp].append(key)
         self.lookalikes: dict[FileKey, str] = {}
+        self.successors: dict[FileKey, str] = {}
         self.fates = {key: fate for key in self._stamps if (fate := self._fate(*key))}
 
     def _fate(self, source: str, name: str) -> Fate | None:
@@ -79,10 +87,10 @@ class InputChanges:
             return None if file.stamp == stamp else "changed"
         # Another source that reads other fields of the file gives other documents.
         alike = [other for other, own in self._fields_now.items() if own == self._fields_before.get(source)]
-        if any(
-            self._listings[each].is_outdated(source, name)
-            for each in ([source] if source in self._listings else alike)
-        ):
+        tests = (
+            self._listings[each].is_outdated for each in ([source] if source in self._listings else alike)
+        )
+        if any(is_outdated and is_outdated(source, name) for is_outdated in tests):
             return "changed"
         if any(self._takes_over(key, source, alike) for key in self._names.get(identity(name), ())):
             return "renamed"
@@ -92,7 +100,31 @@ class InputChanges:
             return "renamed"
         if twin and not stamp.endswith(":"):
             self.lookalikes[source, name] = twin[1]
+        elif other := self._new_by_stem.get((source, without_codec(name))):
+            if (second := _second(stamp)) and second == _second(
+                other.stamp
+            ):  # gzip and its kin keep the time
+                return "renamed"
+            self.successors[source, name] = other.name
+        elif source in self._moved_tables:
+            self.successors[source, name] = self._listings[source].files[0].name
         return "deleted"
+
+    @cached_property
+    def _new_by_stem(self) -> dict[FileKey, InputFile]:
+        new = (key for keys in self._new.values() for key in keys)
+        return {(source, without_codec(name)): self._files[source, name] for source, name in new}
+
+    @cached_property
+    def _moved_tables(self) -> set[str]:
+        """The sources that are a table or dataset of which no file has been published under its name."""
+        return {
+            source
+            for source, listing in self._listings.items()
+            if listing.is_outdated
+            and listing.files
+            and not any((source, file.name) in self._stamps for file in listing.files)
+        }
 
     @cached_property
     def _names(self) -> dict[Hashable, list[FileKey]]:

@@ -43,8 +43,8 @@ class Listing:
     files: list[InputFile] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # why each was passed over
     notes: list[str] = field(default_factory=list)
-    # Takes the source and name of a published input: whether its table or dataset has replaced it.
-    is_outdated: Callable[[str, str], bool] = lambda *_: False
+    # For a table or dataset. Takes the source and name of a published input: whether that was replaced.
+    is_outdated: Callable[[str, str], bool] | None = None
 
 
 def input_file(

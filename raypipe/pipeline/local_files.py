@@ -20,6 +20,12 @@ def identity(name: str) -> Hashable:
     return (status.st_dev, status.st_ino) if status.st_nlink > 1 else os.path.realpath(name)
 
 
+def in_real_folder(name: str) -> str:
+    """With the links among its folders followed. The file need not exist."""
+    folder, filename = os.path.split(name)
+    return os.path.join(os.path.realpath(folder), filename) if os.path.isabs(name) else name
+
+
 def links_in(name: str) -> int:
     """The symbolic links on the way to the file."""
     return sum(path.is_symlink() for path in (Path(name), *Path(name).parents)) if os.path.isabs(name) else 0

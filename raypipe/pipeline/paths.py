@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 
 from raypipe.config import Config, SourceConfig
+from raypipe.display import plural
 from raypipe.errors import ConfigError, RaypipeError, redact
 from raypipe.manifest import layout
 from raypipe.pipeline.inputs import InputFile, Listing, input_file
-from raypipe.pipeline.local_files import identity, links_in
+from raypipe.pipeline.local_files import identity, in_real_folder, links_in
 from raypipe.pipeline.mds_inputs import indexed_shards
-from raypipe.pipeline.readers.registry import READERS, format_and_codec
+from raypipe.pipeline.readers.registry import COLUMNAR, READERS, format_and_codec
 from raypipe.pipeline.tables import Table, TableFinder
 from raypipe.storage import Info, Location, matching
 
@@ -52,7 +53,7 @@ class _Lister:
     def add(self, location: Location, label: str) -> str | None:
         """Says what is wrong if the path gives no data."""
         root, matches, tables = self._match(location)
-        self._check(root, matches, is_only_path=not label)
+        self._check(root, matches)
         has_data = False
         for found in self._data(location, root, matches, tables, label):
             if self._files.setdefault(found.name, found).location.path != found.location.path:
@@ -81,7 +82,7 @@ class _Lister:
         if tables:  # again, since a writer may have replaced files between the listing and the log
             root, matches = matching(location)
         for table, paths in live.items():
-            self._live[table] = {str(root.at(path)) for path in paths}
+            self._live[table] = {in_real_folder(str(root.at(path))) for path in paths}
             expected = (path for path in paths if root == location and path.startswith(f"{root.path}/"))
             for path in sorted(set(expected) - matches.keys()) if table.kind.keeps_files else ():
                 raise RaypipeError(
@@ -89,15 +90,22 @@ class _Lister:
                 )
         return root, matches, tables
 
-    def _check(self, root: Location, matches: dict[str, Info], is_only_path: bool) -> None:
+    def _check(self, root: Location, matches: dict[str, Info]) -> None:
         key = f"sources.{self._name}"
         if f"{root.path}/dataset_dict.json" in matches:
             raise ConfigError(
                 f"{root} holds a saved DatasetDict. Give it as {key}.dataset with a split, "
                 "or name the folder of one split."
             )
-        if not is_only_path and any(path.startswith(f"{root.path}/{layout.VERSIONS}/") for path in matches):
-            raise ConfigError(f"{key}: {root} is a raypipe dataset. Make it a source of its own.")
+        for path in (path for path in matches if f"/{layout.VERSIONS}/" in path):
+            dataset = root.at(path.partition(f"/{layout.VERSIONS}/")[0])
+            if not f"{dataset}/".startswith(f"{self._output}/") and identity(str(dataset)) != identity(
+                str(self._output)
+            ):
+                raise ConfigError(
+                    f"{key}: {dataset} is a raypipe dataset. Make it a source of its own, with that folder "
+                    "as its only path, or keep it out of this source's paths."
+                )
 
     def _data(
         self, location: Location, root: Location, matches: dict[str, Info], tables: list[Table], label: str
@@ -126,8 +134,9 @@ class _Lister:
                 yield input_file(name, label + below, file, info, format, codec, inflated_size)
 
     def _excluding_table(self, name: str) -> Table | None:
-        around = [table for table in self._live if name.startswith(f"{table.folder}/")]
-        return None if not around or any(name in self._live[table] for table in around) else around[0]
+        around = [table for table in self._live if table.surrounds(name)]
+        is_live = any(in_real_folder(name) in self._live[table] for table in around)
+        return None if is_live else next(iter(around), None)
 
     def listing(self, published: Collection[str]) -> Listing:
         self._drop_second_names(published)
@@ -135,9 +144,16 @@ class _Lister:
         return Listing(
             list(self._files.values()),
             ignored,
-            list(self._notes),
-            lambda _, name: bool(self._excluding_table(name)),
+            [*self._notes, *self._note_on_empty_files()],
+            (lambda _, name: bool(self._excluding_table(name))) if self._live else None,
         )
+
+    def _note_on_empty_files(self) -> Iterator[str]:
+        """An archive or a table that was written whole has some bytes, even with no record."""
+        files = self._files.values()
+        if empty := [f.name for f in files if not f.size and (f.codec or f.format in COLUMNAR)]:
+            count = plural(len(empty), "file")
+            yield f"{count} of 0 bytes, such as {empty[0]}, may have been left by a failed download."
 
     def _drop_second_names(self, published: Collection[str]) -> None:
         """Of a file's names, that with the fewest links lasts longest. Then a published one saves a build."""

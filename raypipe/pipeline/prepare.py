@@ -11,6 +11,7 @@ from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline import repacking
+from raypipe.pipeline.following import follow
 from raypipe.pipeline.huggingface import list_dataset
 from raypipe.pipeline.inputs import Listing
 from raypipe.pipeline.kept import settle_types
@@ -78,21 +79,10 @@ class Setup:
     def _list(self, name: str, previous: Version | None, scratch: str) -> Listing:
         source, output = self._config.sources[name], self.job.store.root
         if name in self._origins:
-            return _following(name, self._origins[name])
+            return follow(name, self._origins[name], _published(previous, name) or ())
         if source.path:
             return list_paths(name, source, self._config, output, _published(previous, name))
         return list_dataset(name, source, self._config, output, scratch)
-
-
-def _following(name: str, origin: repacking.Origin) -> Listing:
-    """A shard that the dataset no longer gives was replaced there, whatever on_deleted_input says."""
-    root = origin.store.root
-    current = {str(root / file.path) for file in origin.version.files}
-
-    def is_outdated(source: str, file: str) -> bool:
-        return file.startswith(f"{root}/") and (source == name or file not in current)
-
-    return replace(repacking.list_shards(origin), is_outdated=is_outdated)
 
 
 def _only_redraws(old: Recipe, new: Recipe) -> bool:

@@ -29,6 +29,7 @@ class Origin:
     version: Version
     splits: tuple[str, ...]
     source: str | None
+    goes_by_name: bool = False  # whether the job left `source` to the name of its own source
 
     def tokenizer(self) -> TokenizerSpec:
         own = self.version.tokenizer
@@ -82,10 +83,8 @@ def _origins(name: str, source: SourceConfig, config: Config) -> Iterator[tuple[
     if name == "default" and not source.source and source.weight is None:  # its sources stay apart
         yield from ((own, Origin(store, version, splits, own)) for own in version.sources)
     else:
-        yield (
-            name,
-            Origin(store, version, splits, source.source or (name if name in version.sources else None)),
-        )
+        chosen = source.source or (name if name in version.sources else None)
+        yield name, Origin(store, version, splits, chosen, goes_by_name=not source.source)
 
 
 def _split(name: str, source: SourceConfig) -> str | None:

@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from raypipe.errors import ConfigError, DeniedError, MissingFileError
 from raypipe.pipeline import delta
+from raypipe.pipeline.local_files import in_real_folder
 from raypipe.prefetch import prefetched
 from raypipe.storage import Location
 
@@ -65,6 +68,11 @@ class Table:
     def __str__(self) -> str:
         return f"{self.folder}, which is {self.kind.name}"
 
+    def surrounds(self, name: str) -> bool:
+        """Whether a file with this name lies in its folder, by whichever links."""
+        folder = f"{self.folder}/"
+        return name.startswith(folder) or in_real_folder(name).startswith(in_real_folder(folder))
+
     def live_files(self) -> set[str]:
         """By full path."""
         if not self.kind.live_files:
@@ -86,7 +94,14 @@ class TableFinder:
         """The tables that hold some of `paths`, which a file, folder or glob at `root` gave."""
         if root.origin.startswith(("http://", "https://", "hf://")):
             return []
-        candidates = set(_candidates(root, paths, is_whole_folder))
+        tables = self._existing(set(_candidates(root, paths, is_whole_folder)))
+        if not root.is_local:
+            return tables
+        known = {os.path.realpath(table.folder.path) for table in tables}
+        behind_links = self._existing(set(_candidates_behind_links(root, paths)))
+        return tables + [table for table in behind_links if table.folder.path not in known]
+
+    def _existing(self, candidates: set[Table]) -> list[Table]:
         unknown = list(candidates - self._found.keys())
         answers = prefetched(_exists, unknown, threads=16, depth=64) if unknown else ()
         self._found.update(zip(unknown, answers, strict=True))
@@ -110,6 +125,17 @@ def _candidates(root: Location, paths: Collection[str], is_whole_folder: bool) -
                 if not (is_listed or _PARTITIONS.search(folder)) and data.fullmatch(path, len(folder) + 1):
                     yield Table(kind, root.at(folder))
                 folder = posixpath.dirname(folder)
+
+
+def _candidates_behind_links(root: Location, paths: Collection[str]) -> Iterator[Table]:
+    """A link to a partition leads past the table's log."""
+    folders = defaultdict(list)
+    for path in paths:
+        folder, _, filename = path.rpartition("/")
+        folders[folder].append(filename)
+    for folder, filenames in folders.items():
+        if (real := os.path.realpath(folder)) != folder:
+            yield from _candidates(root.at(real), [f"{real}/{name}" for name in filenames], True)
 
 
 def _exists(table: Table) -> bool:
