@@ -155,12 +155,41 @@ def test_other_spellings_of_a_call(tmp_path, qwen, setting):
         {"tool_calls": [call("f", '{"city":"Troms\\u00f8"}')]},
         {"tool_calls": json.dumps([usual])},
         {"function_call": usual["function"], "tool_calls": []},
+        {"function_call": usual["function"], "tool_calls": [usual]},
+        {"tool_calls": [{"name": "f", "args": {"city": "Tromsø"}, "id": "1", "type": "tool_call"}]},
+        {"tool_calls": [{"type": "tool_use", "name": "f", "input": {"city": "Tromsø"}}]},
     ]
     rows = build(
         tmp_path, [{"messages": [user("Q"), answer(None, **each)]} for each in spellings], tokenizer=setting
     )
     expected = ids_of(qwen, [{"messages": [user("Q"), answer("", tool_calls=[usual])]}])
-    assert column(rows["train"], "input_ids") == expected * 3
+    assert column(rows["train"], "input_ids") == expected * len(spellings)
+
+
+def test_tools_under_their_older_name_or_beside_nested_messages(tmp_path, qwen, setting):
+    tools, calling = [tool("f", city={"type": "string"})], call("f", {"city": "Oslo"})
+    usual = {
+        "messages": [user("Q"), answer("", tool_calls=[calling]), result("R"), answer("A")],
+        "tools": tools,
+    }
+    older = [user("Q"), answer(None, function_call=calling["function"])]
+    older += [{"role": "function", "name": "f", "content": "R"}, answer("A")]
+    plain = {"messages": chat("Q", "A")}
+    records = [
+        usual,
+        {"messages": older, "functions": [tools[0]["function"]]},
+        plain | {"functions": ["main"]},
+    ]
+    source = {"path": save(tmp_path, [{"request": each} for each in records])}
+    sources = {"logs": source | {"messages_field": "request.messages"}}
+    rows = build(tmp_path, None, sources=sources, tokenizer=setting)["train"]
+    assert column(rows, "input_ids") == ids_of(qwen, [usual, usual, plain])
+
+
+def test_sharegpt_has_several_names_for_the_assistant(tmp_path, qwen, setting):
+    turns = [{"from": who, "value": who} for who in ("Human", "chatgpt", "user", "GPT", "human", "bing")]
+    (row,) = build(tmp_path, [{"conversations": turns}], tokenizer=setting)["train"]
+    assert learned(qwen, row) == "chatgpt<|im_end|>\nGPT<|im_end|>\nbing<|im_end|>\n"
 
 
 @pytest.mark.parametrize(
@@ -174,6 +203,13 @@ def test_other_spellings_of_a_call(tmp_path, qwen, setting):
             result([*parts("A"), {"type": "image_url", "image_url": "a.png"}]),
             "part 2 of message 2 .* is not text",
         ),
+        (answer("", tool_calls=[{"name": "f", "kwargs": {"a": 1}}]), 'has no "arguments" .found: .*kwargs'),
+        (answer(None), 'message 2 of "messages" has no "content"'),
+        (result(None), 'message 2 of "messages" has no "content"'),
+        (answer("", additional_kwargs={"tool_calls": [call("f", {})]}), 'no "content" .*additional_kwargs'),
+        (answer("", tool_calls=[call("f", {})], function_call={"name": "g"}), "is not among its"),
+        (answer("A", reasoning="one", thinking="other"), "several fields of reasoning"),
+        ({"role": "Assistant", "content": "A"}, "has the role 'Assistant'"),
         ({"role": "assistant", "value": "A"}, "has no \"content\" .found: 'role', 'value'"),
     ],
 )

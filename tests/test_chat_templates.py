@@ -177,6 +177,7 @@ def test_a_record_is_written_in_full_or_refused_and_never_refused_in_vain(name):
         ("qwen3", [{"role": "developer", "content": "Q"}, *chat("Q", "A")], None, "role 'developer'"),
         ("qwen3", chat("Q", "Use <think> and </think>."), None, "the text before reasoning block 1"),
         ("qwen3", [user("Q"), answer(None, refusal="No.")], None, 'the field "refusal" of message 2'),
+        ("qwen3", [user("Q") | {"images": ["a.png"]}, answer("A")], None, 'the field "images" of message 1'),
         ("mistral_v3", chat("Q", "A", "Q", "A"), TOOLS, 'drops tool 1 of the field "tools"'),
         ("smollm2", chat("Q", "A"), [{"type": "browser"}], 'drops all of the field "tools"'),
         ("llama3", [user("Q"), answer("A", reasoning="A")], None, "drops the reasoning of message 2"),
@@ -224,6 +225,42 @@ def test_calls_without_text_between_reasoning_that_is_dropped(name, expected, co
     step = [answer(content, tool_calls=[call("f", {"n": 1})], reasoning_content="Hm."), result("SUNNY")]
     found = rendered(name, [user("Q"), *step, *step, answer("A"), *chat("Q", "A")], *flagged)
     assert answers(found)[:2] == [expected] * 2
+
+
+@every_template
+def test_reasoning_that_is_written_is_learned(name):
+    calling = answer("", tool_calls=[OSLO], reasoning_content="PLANNED")
+    for before in ([], [calling, result("SUNNY")], [answer("SO", reasoning_content="PLANNED"), user("MORE")]):
+        found = outcome(name, [user("ASKED"), *before, answer("SAID", reasoning_content="MUSED")])
+        if not isinstance(found, str):
+            taught = re.findall("ASKED|SUNNY|MORE|PLANNED|MUSED|SAID", "".join(answers(found)))
+            assert taught == re.findall("PLANNED|MUSED|SAID", found.text)
+
+
+@pytest.mark.parametrize("reasoning", [{}, {"thinking": "MUSED"}])
+def test_reasoning_that_is_dropped_does_not_move_a_later_answer(reasoning):
+    def last(**fields):
+        calling = answer("", tool_calls=[OSLO], **fields)
+        return answers(rendered("gptoss", [user("Q"), calling, result("R"), answer("A", **reasoning)]))[-1]
+
+    assert last(thinking="PLANNED") == last() and last().startswith("<|channel|>")
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gemma4_v10"])
+def test_a_call_is_learned_to_its_end_where_its_text_follows_the_result(name):
+    messages = [user("Q"), answer("WAIT", tool_calls=[BERN]), result("SUNNY", "call00002"), answer("A")]
+    first, second, *_ = answers(rendered(name, messages, '<|"|>'))
+    assert first == '<|tool_call>call:forecast{city:<|"|>BERN<|"|>}<tool_call|><|tool_response>'
+    assert second.startswith("WAIT")
+
+
+@every_template
+@pytest.mark.parametrize("mark", [{"weight": 0}, {"loss": False}])
+def test_an_answer_that_is_marked_as_context_is_not_learned(name, mark):
+    usual = rendered(name, chat("Q", "WRONG", "No", "RIGHT"))
+    found = rendered(name, [user("Q"), answer("WRONG", **mark), user("No"), answer("RIGHT", weight=1)])
+    assert found.text == usual.text and answers(found) == answers(usual)[1:]
+    assert "no answer in it is marked to be learned" in outcome(name, [user("Q"), answer("A", **mark)])
 
 
 def test_a_template_that_joins_arguments_as_text_gets_them_as_json():

@@ -201,7 +201,7 @@ def test_truncating_adds_no_false_stop_and_leaves_no_row_without_an_answer(tmp_p
             {"messages": [{"speaker": "human", "value": "Hi"}]},
             'message 1 of "messages" has no "role" or "from" .found: \'speaker\'',
         ),
-        ({"messages": "Hi"}, "holds a string, which is not JSON"),
+        ({"messages": "Hi"}, "nor such a list as JSON in a string"),
         ({"messages": chat("Hi")}, "teaches nothing"),
         ({"messages": chat("Hi", 7)}, "the chat template refused it"),
         ({"messages": chat("Hi", "\ud800")}, "lone surrogate"),

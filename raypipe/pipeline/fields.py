@@ -26,7 +26,7 @@ _TYPES = {
     PLAIN: pa.list_(pa.int64()),
     SPECIAL_TEXT_MESSAGES: pa.int64(),
 }
-_FOR_TEMPLATES = ("tools", "chat_template_kwargs", "system")
+_FOR_TEMPLATES = ("tools", "functions", "chat_template_kwargs", "system")
 
 
 class _Content(NamedTuple):
@@ -83,7 +83,14 @@ class Fields:
             texts = [as_text(*each) or "" for each in zip(names, found[kind], strict=True)]
             return _Content("".join(texts), texts[0] if kind != "text" else None)
         record = records.unpadded(record)
-        conversation = conversation_of([(name, find(record, name)) for name in names], record)
+        lists = [(name, find(record, name)) for name in names]
+        beside = None if names[0] in record else find(record, names[0].rpartition(".")[0])
+        own = (
+            {key: beside[key] for key in _FOR_TEMPLATES if beside.get(key)}
+            if isinstance(beside, dict)
+            else {}
+        )
+        conversation = conversation_of(lists, record | own)
         if not conversation.messages:
             return _Content("")
         text, answers, plain, special_text_messages = self._chat.render(conversation)

@@ -44,7 +44,7 @@ class Answers:
     def bounds(self, turns: list[int]) -> list[int]:
         """The start and the stop of each stretch."""
         if self._template.has_generation_tags and (marked := self._marked()):
-            return marked
+            return self._without_context(marked, turns)
         return [bound for turn in turns for bound in self._turn(turn)]
 
     def _marked(self) -> list[int]:
@@ -55,21 +55,32 @@ class Answers:
         prompt = _shared(self._template.render(self._conversation.before(first)), text) if first else 0
         return [max(prompt, position) for _, position in marks]
 
+    def _without_context(self, marked: list[int], turns: list[int]) -> list[int]:
+        """The template marks every answer, also one that the record says is not to be learned."""
+        stretches, messages = list(zip(marked[::2], marked[1::2], strict=True)), self._conversation.messages
+
+        def holding(turn: int) -> set[tuple[int, int]]:
+            places = [self._positions[part] for part in self._by_message.get(turn, ())]
+            return {(start, stop) for start, stop in stretches if any(start <= at < stop for at in places)}
+
+        unwanted: set[tuple[int, int]] = set()
+        for turn in range(self._conversation.first, len(messages)):
+            if messages[turn]["role"] == "assistant" and turn not in turns:
+                if not (own := holding(turn)) or any(own & holding(other) for other in turns):
+                    raise _not_shown(turn)
+                unwanted |= own
+        return [bound for stretch in stretches if stretch not in unwanted for bound in stretch]
+
     def _turn(self, turn: int) -> Iterator[int]:
         text, conversation = self._text, self._conversation
-        content, calls = self._own(turn, "answer"), self._own(turn, "call")
+        content = self._own(turn, "answer")
         prompt = self._template.render(conversation.before(turn), True) if turn else None
         if prompt is not None and text.startswith(prompt):
             start = min([len(prompt), *content])  # an answer may begin with what a prompt ends with
         elif not self._is_outlined:
             raise _not_shown(turn)
-        elif calls and min(calls + content) in calls:
-            start = self._end_of_prompt(turn, min(calls))
         else:
-            start = content[0] if content else self._place_of_no_text(turn)
-            if has_stray_end(whole := conversation.messages[turn].get("content", "")):
-                place = self._place_after(turn, "", "")  # a template that does not split it writes it here
-                start = place if text.startswith(whole.strip(), place) else start
+            start = self._start(turn, content)
         is_last = turn + 1 == len(conversation.messages)
         so_far = text if is_last else self._template.render(conversation.before(turn + 1))
         bounds = [start, len(so_far)] if text.startswith(so_far) else [start, *self._stops(turn, start)]
@@ -100,10 +111,22 @@ class Answers:
             rest, start
         )
 
-    def _end_of_prompt(self, turn: int, first_call: int) -> int:
-        if not turn:
+    def _start(self, turn: int, content: list[int]) -> int:
+        """Where the text does not begin with the prompt for the turn."""
+        others = self._own(turn, "call") + self._own(turn, "reasoning")
+        first = min(content + others) if content or others else self._place_of_no_text(turn)
+        if turn:
+            agreed, is_whole = self._agreement(
+                self._tagged.outline(self._template, turn, as_prompt=True), first
+            )
+            if is_whole or first in others:
+                return min(agreed, first)
+        elif first in self._own(turn, "call"):
             raise _not_shown(turn)
-        return self._agreement(self._tagged.outline(self._template, turn, as_prompt=True), first_call)[0]
+        if has_stray_end(whole := self._conversation.messages[turn].get("content", "")):
+            place = self._place_after(turn, "", "")  # a template that does not split it writes it here
+            return place if self._text.startswith(whole.strip(), place) else first
+        return first
 
     def _place_of_no_text(self, turn: int) -> int:
         """Where the template would write the content of an answer that has none."""
@@ -127,16 +150,18 @@ class Answers:
         ends, calls = self._own(turn, "answer_end"), self._own(turn, "call")
         end = max((at for at in ends + calls if at <= limit), default=None)
         end = max(start, self._place_of_no_text(turn)) if end is None else end
+        is_text_later = bool(ends) and ends[0] > limit
         closer = self._closers.search(self._text, end, limit)
         stop = closer.end() if closer else None
         if calls or not closer:  # the markup of a call may have special tokens of its own
-            agreed, is_whole = self._agreement(self._tagged.outline(self._template, turn + 1), end + 1)
+            so_far = self._tagged.outline(self._template, turn + 1, mute=is_text_later)
+            agreed, is_whole = self._agreement(so_far, end + 1)
             within = [each.end() for each in self._closers.finditer(self._text, end, min(agreed, limit))]
             stop = max(within, default=stop or (min(agreed, limit) if is_whole else None))
         if stop is None:
             raise _not_shown(turn)
         yield stop
-        if ends and ends[0] > limit:
+        if is_text_later:
             closer = self._closers.match(self._text, ends[0])
             yield from (self._own(turn, "answer")[0], closer.end() if closer else ends[0])
 

@@ -1,5 +1,6 @@
 """The many ways in which records spell a conversation, brought to one."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,23 @@ Message = dict[str, Any]
 
 REASONING = ("reasoning_content", "thinking", "reasoning")  # templates read the first or the second
 # What a message may say besides its content, reasoning and calls. Few templates know these.
-RARE_PARTS = ("refusal", "function_calls", "functions", "tools", "tool_responses", "content_blocks")
+RARE_PARTS = (
+    "refusal",
+    "function_calls",
+    "functions",
+    "tools",
+    "tool_responses",
+    "content_blocks",
+    "images",
+    "audio",
+)
 
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+_ASSISTANTS = ("assistant", "gpt", "chatgpt", "bing", "bard", "model", "bot", "ai")
+_SHAREGPT_ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(
+    (*_ASSISTANTS, "function_call"), "assistant"
+)
+_ARGUMENTS = ("arguments", "args", "input")  # OpenAI's, LangChain's and Anthropic's
+_BOOKKEEPING = {"role", "name", "type", "id", "call_id", "tool_call_id"}
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _MEDIA_TYPES = ("image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file")
 
@@ -44,6 +59,8 @@ def conversation_of(lists: list[tuple[str, Any]], record: Mapping[str, Any]) -> 
         for name, own in given
         for number, each in enumerate(own, 1)
     ]
+    if any(each.get("function_call") for _, own in given for each in own):  # the older OpenAI format
+        messages = [each | {"role": "tool"} if each["role"] == "function" else each for each in messages]
     answered = len(given[-1][1])
     has_system = (
         isinstance(record.get("system"), str | list) and record["system"]
@@ -52,7 +69,7 @@ def conversation_of(lists: list[tuple[str, Any]], record: Mapping[str, Any]) -> 
         system = _message('the field "system"', {"role": "system", "content": record["system"]})
         if system != messages[0]:
             messages.insert(0, system)
-    tools = _parsed('the field "tools"', record.get("tools"))
+    tools = _parsed('the field "tools"', record.get("tools")) or _older_tools(record.get("functions"))
     if isinstance(tools, list):
         tools = [_parsed(f"tool {number}", tool) for number, tool in enumerate(tools, 1)]
     variables = _parsed('the field "chat_template_kwargs"', record.get("chat_template_kwargs")) or {}
@@ -60,6 +77,11 @@ def conversation_of(lists: list[tuple[str, Any]], record: Mapping[str, Any]) -> 
         raise UnfitConversationError('the field "chat_template_kwargs" is not an object.')
     first = len(messages) - answered if given[1:] else 0
     return Conversation(messages, first, tools or None, _without_nulls(variables))
+
+
+def is_learned(message: Message) -> bool:
+    """OpenAI's `weight` and ms-swift's `loss` mark an answer that is only context."""
+    return message["role"] == "assistant" and message.get("weight") != 0 and message.get("loss") is not False
 
 
 def function_of(call_or_tool: dict[str, Any]) -> dict[str, Any]:
@@ -95,9 +117,26 @@ def _parsed(what: str, value: Any) -> Any:
 
 
 def _list(what: str, value: Any, items: str) -> list[Any]:
-    if not isinstance(value := _parsed(what, value), list):
-        raise UnfitConversationError(f"{what} is not a list of {items}.")
-    return value
+    with contextlib.suppress(UnfitConversationError):
+        if isinstance(value := _parsed(what, value), list):
+            return value
+    raise UnfitConversationError(f"{what} is not a list of {items}, nor such a list as JSON in a string.")
+
+
+def _older_tools(functions: Any) -> list[Any] | None:
+    """A field of that name may also be about something else, as in a dataset of code."""
+    with contextlib.suppress(UnfitConversationError):
+        listed = _list("functions", functions, "tools")
+        if all(isinstance(each, dict) and {"name", "parameters"} <= each.keys() for each in listed):
+            return list(map(nested, listed))
+    return None
+
+
+def _has_more(fields: dict[str, Any]) -> bool:
+    """Whether a message or a call says something besides what identifies it."""
+    return any(
+        fields[key] and isinstance(fields[key], str | list | dict) for key in fields.keys() - _BOOKKEEPING
+    )
 
 
 def _found(fields: dict[str, Any]) -> str:
@@ -112,24 +151,40 @@ def _message(what: str, given: Any) -> Message:
         message = _from_sharegpt(message)
     if not isinstance(message.get("role"), str):
         raise UnfitConversationError(f'{what} has no "role" or "from" {_found(message)}.')
+    if message["role"] != "assistant" and message["role"].strip().lower() in _ASSISTANTS:
+        raise UnfitConversationError(
+            f'{what} has the role {message["role"]!a}, and only "assistant" is learned. Rename it.'
+        )
     # "function_call" is ShareGPT's and the older OpenAI format's, and no template reads it.
     older = _calls(what, message.pop("function_call", None))
     if calls := _calls(what, message.pop("tool_calls", None)) or list(map(nested, older)):
         message["tool_calls"] = calls
-    if name := next((name for name in REASONING if name in message), None):
-        message = {"thinking": message[name], **message, "reasoning_content": message[name]}
+    if any(_meaning(each) not in map(_meaning, calls) for each in older):
+        raise UnfitConversationError(f'the "function_call" of {what} is not among its "tool_calls".')
+    if spellings := [message[name] for name in REASONING if name in message]:
+        reasoning = next(filter(None, spellings), spellings[0])
+        if any(each and str(each).strip() != str(reasoning).strip() for each in spellings):
+            raise UnfitConversationError(f"{what} has several fields of reasoning, and they differ.")
+        message |= dict.fromkeys(REASONING[:2], reasoning)
     if "content" in message:
         message["content"] = _content(what, message["content"], message["role"])
-    elif message.keys().isdisjoint(("tool_calls", *REASONING, *RARE_PARTS)):
-        others = message.keys() - {"role", "name", "id", "tool_call_id"}
-        if any(message[key] and isinstance(message[key], str | list | dict) for key in others):
+    if message.keys().isdisjoint(("tool_calls", *REASONING, *RARE_PARTS)):
+        is_null = "content" not in message and message["role"] != "system"
+        may_be_elsewhere = "content" not in message or (
+            message["role"] == "assistant" and message["content"] == ""
+        )
+        if is_null or (may_be_elsewhere and _has_more(message)):
             raise UnfitConversationError(f'{what} has no "content" {_found(message)}.')
     return message
 
 
+def _meaning(call: dict[str, Any]) -> tuple[str, Any]:
+    return function_of(call)["name"], function_of(call)["arguments"]
+
+
 def _from_sharegpt(message: Message) -> Message:
     speaker = message.pop("from")
-    message["role"] = _SHAREGPT_ROLES.get(speaker, speaker)
+    message["role"] = _SHAREGPT_ROLES.get(speaker.lower(), speaker)
     if "value" in message and speaker == "function_call":
         message |= {"function_call": message.pop("value"), "content": ""}
     elif "value" in message:
@@ -146,11 +201,17 @@ def _calls(what: str, given: Any) -> list[dict[str, Any]]:
         call = _parsed(name, each)
         if not (isinstance(call, dict) and isinstance(function_of(call).get("name"), str)):
             raise UnfitConversationError(f'{name} has no "name".')
-        arguments = _parsed(f'the field "arguments" of {name}', function_of(call).get("arguments"))
+        function = function_of(call)
+        key = next((key for key in _ARGUMENTS if function.get(key) is not None), "arguments")
+        arguments = _parsed(f'the field "{key}" of {name}', function.get(key))
         if not isinstance(arguments, dict | None):
-            raise UnfitConversationError(f'the field "arguments" of {name} is not a JSON object.')
-        if arguments is None and function_of(call).get("parameters"):
-            raise UnfitConversationError(f'{name} has no "arguments" {_found(function_of(call))}.')
+            raise UnfitConversationError(f'the field "{key}" of {name} is not a JSON object.')
+        if function.get(key) is None and _has_more(function):
+            raise UnfitConversationError(f'{name} has no "arguments" {_found(function)}.')
+        if key != "arguments":
+            call = {"type": "function", "function": {"name": function["name"]}} | (
+                {"id": call["id"]} if "id" in call else {}
+            )
         calls.append(with_function(call, arguments=arguments or {}))
     return calls
 

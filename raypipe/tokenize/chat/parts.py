@@ -57,9 +57,14 @@ class Tagged:
             tools = [self._tool(number, tool) for number, tool in enumerate(tools, 1)]
         self._conversation = replace(conversation, messages=messages, tools=tools)
 
-    def outline(self, template: Dialect, count: int | None = None, as_prompt: bool = False) -> Outline:
-        """Of the first `count` messages, or of all."""
+    def outline(
+        self, template: Dialect, count: int | None = None, as_prompt: bool = False, mute: bool = False
+    ) -> Outline:
+        """Of the first `count` messages, or of all. `mute` leaves out the content of the last of them."""
         conversation = self._conversation if count is None else self._conversation.before(count)
+        if mute:
+            *earlier, last = conversation.messages
+            conversation = conversation.with_message(len(earlier), last | {"content": ""})
         text, found = _TAGS.removed(template.render(conversation, as_prompt))
         return Outline(text, {self.parts[number]: position for number, position in reversed(found)})
 

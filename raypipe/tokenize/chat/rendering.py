@@ -5,7 +5,7 @@ from typing import NamedTuple
 from raypipe.errors import ConfigError
 from raypipe.tokenize.chat.answers import Answers
 from raypipe.tokenize.chat.dialect import Dialect
-from raypipe.tokenize.chat.messages import Conversation, UnfitConversationError
+from raypipe.tokenize.chat.messages import Conversation, UnfitConversationError, is_learned
 from raypipe.tokenize.chat.parts import Tagged, check_complete
 from raypipe.tokenize.chat.special_text import SpecialText, unescaped
 from raypipe.tokenize.chat.template import Template
@@ -50,9 +50,11 @@ class Chat:
         uses_tools = conversation.tools and "tool_use" in self._templates
         template, messages = self._templates["tool_use" if uses_tools else "default"], conversation.messages
         text = template.render(conversation)
-        turns = [at for at in range(conversation.first, len(messages)) if messages[at]["role"] == "assistant"]
+        turns = [at for at in range(conversation.first, len(messages)) if is_learned(messages[at])]
         if not turns:
-            raise UnfitConversationError('no answer in it has the role "assistant", so it teaches nothing.')
+            has_answer = any(each["role"] == "assistant" for each in messages[conversation.first :])
+            cause = "is marked to be learned" if has_answer else 'has the role "assistant"'
+            raise UnfitConversationError(f"no answer in it {cause}, so it teaches nothing.")
         tagged = Tagged(conversation)
         outline = tagged.outline(template)
         check_complete(conversation, text, tagged, outline, template)

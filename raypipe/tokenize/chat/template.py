@@ -85,4 +85,6 @@ class Template:
                 f"The chat template of {self._tokenizer} is unsafe: {describe(error)}"
             ) from None
         except Exception as error:  # whatever the template does with this record's values
-            raise UnfitConversationError(f"the chat template refused it: {describe(error)}.") from None
+            raise UnfitConversationError(
+                f"the chat template refused it: {describe(error).rstrip('.!')}."
+            ) from None
