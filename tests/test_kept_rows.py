@@ -102,6 +102,39 @@ def test_an_interrupted_rebuild_goes_on_but_misses_no_edit(town):
     assert held(data) == held(town.build(town.output.with_name("fresh"))) != documents(*"abcdef")
 
 
+def test_an_interrupted_rebuild_misses_no_later_damage(town, cli):
+    town.put(*"abcdef")
+    town.build()
+    die_after(town, 2, rebuild=True)
+    for shard in town.shards():
+        flip(shard)
+    town.build(rebuild=True)
+    assert cli("verify", town.output)[0] == 0
+
+
+def test_a_repair_that_finds_an_unseen_edit_counts_it(town):
+    town.put("a")
+    town.build()
+    edit_unseen(town.inputs / "a.jsonl")
+    town.shards()[0].unlink()
+    data = town.build()
+    assert (data.version, data.stats["superseded_documents"]) == (2, {"changed": 7})
+
+
+def test_a_repair_does_not_mix_two_states_of_a_file(town):
+    texts = [text for name in "abcde" for text in texts_of(name)]
+    path = write_jsonl(town.inputs / "a.jsonl", texts)
+    assert town.build().stats["units_built"] > 1
+    before = path.stat()
+    write_jsonl(path, sorted(texts))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    town.shards()[0].unlink()
+    for _ in range(2):
+        with pytest.raises(raypipe.RaypipeError, match="mix its old rows with new ones"):
+            town.build()
+    assert held(town.build(rebuild=True)) == documents(*"abcde")
+
+
 def test_text_from_before_a_rebuild_never_comes_back(town):
     town.put("a")
     town.build()

@@ -243,21 +243,28 @@ class Life(RuleBasedStateMachine):
         before = self.newest
         forecast = model.forecast(self.versions.get(before, {}), self.sources, self.inputs.files, self.policy)
         may, must = self.may_refuse(forecast, rebuild)
+        was_damaged = before and self.damaged(before)
         planned, plan, _ = command("plan", *self.job(rebuild))
         status, stats, message = command("build", *self.job(rebuild))
         SEEN["refusals" if status else "rebuilds" if rebuild else "builds"] += 1
+        # No plan can know of an edit that kept a file's size and time, but a repair comes upon it.
+        may_find_edit = was_damaged and any(file.contents[1:] for file in self.inputs.files)
+        if may_find_edit and "mix its old rows" in message:
+            return
         assert planned == status, message
         assert may if status else not must, message
         if status:
             return
-        assert stats["version"] == plan["version"] >= before + rebuild
+        assert plan["version"] >= before + rebuild
+        assert stats["version"] in (plan["version"], before + 1 if may_find_edit else None)
         # Which rows are drawn is known only once all input is tokenized.
         assert stats["units_built"] == plan["units_to_build"] or (self.sampled and plan["input_bytes"])
         if stats["version"] > before:
             superseded = stats["superseded_documents"]
             dropped = forecast.deleted * (self.policy == "drop")
             left = model.size(dropped + forecast.lookalikes + forecast.replaced)
-            assert self.sampled or sum(superseded.values()) == left
+            counted = sum(superseded.values())
+            assert self.sampled or counted == left or (may_find_edit and counted > left)
             assert self.sampled or superseded.get("deleted", 0) >= model.size(dropped)
         unrepaired = self.published(stats["version"], forecast, rebuild)
         assert not any(path in self.marked or not path.exists() for path in unrepaired)

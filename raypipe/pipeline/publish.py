@@ -10,6 +10,7 @@ from raypipe.manifest.records import Counts, StoredTokenizer, Unit, Version
 from raypipe.manifest.store import named
 from raypipe.pipeline.bad_share import check_bad_share
 from raypipe.pipeline.plan import Plan
+from raypipe.pipeline.repairs import unseen_edits
 from raypipe.pipeline.superseded import count_superseded
 from raypipe.pipeline.unit import Job, check_books
 
@@ -68,6 +69,11 @@ def _version(job: Job, plan: Plan, units: Sequence[Unit], pool: Sequence[Unit]) 
     previous, tokenizer = plan.previous, job.tokenizer
     if previous and has_settings(previous, job) and _content(previous.units) == _content(units):
         return previous
+    superseded = (
+        count_superseded(job.store, previous, plan.superseded | unseen_edits(previous, pool or units))
+        if previous
+        else {}
+    )
     known = {unit.key for unit in previous.units} if previous else set()
     extension = ".json" if tokenizer.rules.kind == "json" else ".model"
     file = named(f"{layout.STATE}/tokenizers/", extension, tokenizer.data)
@@ -81,7 +87,7 @@ def _version(job: Job, plan: Plan, units: Sequence[Unit], pool: Sequence[Unit]) 
         ignored_files=plan.ignored_files,
         loader=job.loader,
         pool=tuple(pool),
-        superseded=count_superseded(job.store, previous, plan.superseded) if previous else {},
+        superseded=superseded,
     )
 
 

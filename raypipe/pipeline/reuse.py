@@ -50,4 +50,7 @@ class Reuse:
         """For the work of an interrupted rebuild: it must not hide what a rebuild is asked to pick up."""
         finished = self.inventory.written(layout.unit(task.key))
         is_other_engine = not self.fast and unit.engine not in _REFERENCE_ENGINES
-        return is_other_engine or any(touched(file.name) >= finished for file in task.files)
+        # Not the lengths and origins, which a later unit with equal ones writes again.
+        own = (file for each in unit.shards for file in (each.parquet, each.mds, each.megatron, each.pool))
+        is_overwritten = any(self.inventory.written(file.path) > finished for file in own if file)
+        return is_other_engine or is_overwritten or any(touched(file.name) >= finished for file in task.files)
