@@ -227,6 +227,10 @@ def test_calls_without_text_between_reasoning_that_is_dropped(name, expected, co
     assert answers(found)[:2] == [expected] * 2
 
 
+# Their own generation tags leave the reasoning out.
+ONLY_ANSWERS = ("laguna_training", "laguna_v2_training", "qwen3_5_nothink_training")
+
+
 @every_template
 def test_reasoning_that_is_written_is_learned(name):
     calling = answer("", tool_calls=[OSLO], reasoning_content="PLANNED")
@@ -234,7 +238,7 @@ def test_reasoning_that_is_written_is_learned(name):
         found = outcome(name, [user("ASKED"), *before, answer("SAID", reasoning_content="MUSED")])
         if not isinstance(found, str):
             taught = re.findall("ASKED|SUNNY|MORE|PLANNED|MUSED|SAID", "".join(answers(found)))
-            assert taught == re.findall("PLANNED|MUSED|SAID", found.text)
+            assert taught == re.findall("SAID" if name in ONLY_ANSWERS else "PLANNED|MUSED|SAID", found.text)
 
 
 @pytest.mark.parametrize("reasoning", [{}, {"thinking": "MUSED"}])
@@ -257,9 +261,11 @@ def test_a_call_is_learned_to_its_end_where_its_text_follows_the_result(name):
 @every_template
 @pytest.mark.parametrize("mark", [{"weight": 0}, {"loss": False}])
 def test_an_answer_that_is_marked_as_context_is_not_learned(name, mark):
-    usual = rendered(name, chat("Q", "WRONG", "No", "RIGHT"))
-    found = rendered(name, [user("Q"), answer("WRONG", **mark), user("No"), answer("RIGHT", weight=1)])
-    assert found.text == usual.text and answers(found) == answers(usual)[1:]
+    usual = rendered(name, chat("Q", "WRONG", "RETRY", "RIGHT"))
+    found = rendered(name, [user("Q"), answer("WRONG", **mark), user("RETRY"), answer("RIGHT", weight=1)])
+    assert found.text == usual.text
+    later = usual._replace(answers=[max(bound, usual.text.index("RETRY")) for bound in usual.answers])
+    assert "".join(answers(found)) == "".join(answers(later))
     assert "no answer in it is marked to be learned" in outcome(name, [user("Q"), answer("A", **mark)])
 
 
