@@ -84,13 +84,9 @@ class Fields:
             return _Content("".join(texts), texts[0] if kind != "text" else None)
         record = records.unpadded(record)
         lists = [(name, find(record, name)) for name in names]
-        beside = None if names[0] in record else find(record, names[0].rpartition(".")[0])
-        own = (
-            {key: beside[key] for key in _FOR_TEMPLATES if beside.get(key)}
-            if isinstance(beside, dict)
-            else {}
-        )
-        conversation = conversation_of(lists, record | own)
+        if names[0] not in record and isinstance(beside := find(record, names[0].rpartition(".")[0]), dict):
+            record = record | {key: beside[key] for key in _FOR_TEMPLATES if beside.get(key)}
+        conversation = conversation_of(lists, record)
         if not conversation.messages:
             return _Content("")
         text, answers, plain, special_text_messages = self._chat.render(conversation)

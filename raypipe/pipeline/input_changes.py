@@ -101,9 +101,8 @@ class InputChanges:
         if twin and not stamp.endswith(":"):
             self.lookalikes[source, name] = twin[1]
         elif other := self._new_by_stem.get((source, without_codec(name))):
-            if (second := _second(stamp)) and second == _second(
-                other.stamp
-            ):  # gzip and its kin keep the time
+            # gzip and its kin keep a file's time.
+            if (second := _second(stamp)) and second == _second(other.stamp):
                 return "renamed"
             self.successors[source, name] = other.name
         elif source in self._moved_tables:

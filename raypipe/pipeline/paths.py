@@ -99,9 +99,7 @@ class _Lister:
             )
         for path in (path for path in matches if f"/{layout.VERSIONS}/" in path):
             dataset = root.at(path.partition(f"/{layout.VERSIONS}/")[0])
-            if not f"{dataset}/".startswith(f"{self._output}/") and identity(str(dataset)) != identity(
-                str(self._output)
-            ):
+            if not in_real_folder(f"{dataset}/").startswith(in_real_folder(f"{self._output}/")):
                 raise ConfigError(
                     f"{key}: {dataset} is a raypipe dataset. Make it a source of its own, with that folder "
                     "as its only path, or keep it out of this source's paths."
