@@ -7,9 +7,9 @@ from raypipe.api import build, build_text_dataloader, dataloader, lengths, open,
 from raypipe.config import Config
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, RaypipeError
-from raypipe.training.loader import Loader
-from raypipe.training.sampler import LengthGroupedSampler
-from raypipe.training.trainer import TrainerMixin
+from raypipe.loader.loader import Loader
+from raypipe.loader.sampling.sampler import LengthGroupedSampler
+from raypipe.integrations.transformers import TrainerMixin
 
 __version__ = "0.1.0"
 

@@ -16,10 +16,10 @@ from raypipe.manifest.store import Store
 from raypipe.rows import Ints
 from raypipe.storage import Location
 from raypipe.storage.configs import fetch_config
-from raypipe.training.arguments import resolve
-from raypipe.training.lengths import lengths_of
-from raypipe.training.loader import Loader
-from raypipe.training.opening import Opener
+from raypipe.loader.arguments import resolve
+from raypipe.loader.lengths import lengths_of
+from raypipe.loader.loader import Loader
+from raypipe.loader.opening import Opener
 
 if TYPE_CHECKING:
     import datasets
@@ -155,8 +155,8 @@ def build_text_dataloader(
     cfg: Any, tokenizer: Any, device_batch_size: int, device_microbatch_size: int | None = None
 ) -> Loader:
     """A loader for ModernBERT's `train_loader` or `eval_loader` section, with batches in its shapes."""
-    from raypipe.training.composer import ComposerLoader
-    from raypipe.training.modernbert import translate
+    from raypipe.integrations.composer import ComposerLoader
+    from raypipe.integrations.modernbert import translate
 
     config, shape = translate(cfg, tokenizer, device_batch_size, device_microbatch_size)
     return ComposerLoader(Opener(None).streams(config), config, shape)

@@ -17,7 +17,7 @@ from raypipe.rows import Ints, Ragged, Rows, offsets_of, positions_within
 
 
 @dataclass(frozen=True)
-class Cut:
+class RowSpans:
     """Rows as spans of some documents' tokens. A span is a document or a piece of one."""
 
     starts: Ints
@@ -35,7 +35,7 @@ class Cut:
     def take(self, rows: Ints) -> "Cut":
         spans = Ragged(np.arange(len(self.starts)), self.bounds).take(rows)
         at = spans.values
-        return Cut(self.starts[at], self.stops[at], self.documents[at], spans.offsets)
+        return RowSpans(self.starts[at], self.stops[at], self.documents[at], spans.offsets)
 
     def rows(self, documents: Rows) -> Rows:
         def gathered(tokens: Ragged) -> Ragged:
@@ -61,7 +61,7 @@ class Leftovers:
     tail_documents: int  # those with no token in any row
 
 
-def cut(offsets: Ints, packing: PackingConfig, seed: int) -> tuple[Cut, Leftovers]:
+def cut(offsets: Ints, packing: PackingConfig, seed: int) -> tuple[RowSpans, Leftovers]:
     """The rows of the documents that begin at `offsets`. None may be empty."""
     starts, stops, leftovers = _windows(offsets, packing)
     first, last = (np.searchsorted(offsets, at, side="right") - 1 for at in (starts, stops - 1))
@@ -70,13 +70,13 @@ def cut(offsets: Ints, packing: PackingConfig, seed: int) -> tuple[Cut, Leftover
     starts = np.maximum(np.repeat(starts, counts), offsets[documents])
     stops = np.minimum(np.repeat(stops, counts), offsets[documents + 1])
     if packing.strategy != "best_fit":
-        return Cut(starts, stops, documents, offsets_of(counts)), leftovers
+        return RowSpans(starts, stops, documents, offsets_of(counts)), leftovers
     row_of = best_fit(stops - starts, packing.step)
     # Best fit makes rows in order of length. The seed comes from the content, not from its path.
     seed = xxhash.xxh3_64_intdigest(np.append(starts, offsets[-1]).data, seed)
     row_of = permutation(int(row_of.max()) + 1, seed)[row_of]
     order = np.argsort(row_of, kind="stable")
-    return Cut(starts[order], stops[order], documents[order], offsets_of(np.bincount(row_of))), leftovers
+    return RowSpans(starts[order], stops[order], documents[order], offsets_of(np.bincount(row_of))), leftovers
 
 
 def _windows(offsets: Ints, packing: PackingConfig) -> tuple[Ints, Ints, Leftovers]:

@@ -99,7 +99,7 @@ def _library(folder, sources):
 
 
 @pytest.fixture(scope="session")
-def shelved(tmp_path_factory):
+def numbered(tmp_path_factory):
     """Whole documents for the loader: the numbers 10 to 110 in the source web, and 200 to 229 in books."""
     return _library(tmp_path_factory.mktemp("shelved"), {"web": range(10, 111), "books": range(200, 230)})
 

@@ -51,7 +51,7 @@ class Entry:
 class Forecast:
     entries: dict  # of the next version, by source, folder, spelling and file name
     deleted: list = field(default_factory=list)
-    lookalikes: list = field(default_factory=list)  # renamed files, which only their stamps give away
+    lookalikes: list = field(default_factory=list)  # renamed files, which only their fingerprints give away
     replaced: list = field(default_factory=list)
 
 

@@ -210,7 +210,7 @@ def test_a_config_may_be_a_file_a_dict_or_typed(cluster, corpus, tmp_path):
 
 @pytest.mark.full  # each attempt starts a worker
 def test_a_unit_that_always_kills_its_worker_ends_the_run(build, corpus, monkeypatch):
-    monkeypatch.setattr("raypipe.pipeline.execute.build_unit", lambda *_: os._exit(1))
+    monkeypatch.setattr("raypipe.pipeline.executors.ray_data.build_unit", lambda *_: os._exit(1))
     with pytest.raises(raypipe.RaypipeError, match=r"Ray could not run a unit: .*part-0\.jsonl"):
         build(corpus)
 

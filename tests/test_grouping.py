@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 import raypipe
-from raypipe.training import lengths as lengths_module
+from raypipe.loader import lengths as lengths_module
 from tests import library
 from tests.library import document, global_steps, listed, numbers, ranks, token_shards, write_mds
 
@@ -115,8 +115,8 @@ def test_what_has_no_lengths(tokenized):
 
 
 @pytest.mark.parametrize("settings", GROUPINGS[:2])
-def test_the_loader_groups_anew_each_epoch_with_the_longest_first(shelved, settings):
-    loader, longest = raypipe.dataloader(shelved, **settings), raypipe.open(shelved)["train"].lengths.max()
+def test_the_loader_groups_anew_each_epoch_with_the_longest_first(numbered, settings):
+    loader, longest = raypipe.dataloader(numbered, **settings), raypipe.open(numbered)["train"].lengths.max()
     epochs = []
     for _ in range(3):
         count, batches = len(loader), list(loader)
@@ -147,10 +147,10 @@ def test_no_batch_passes_the_budget_and_few_fall_far_short(large, padding_free):
 
 @pytest.mark.parametrize("settings", GROUPINGS)
 @pytest.mark.parametrize("world_size", [1, 3])
-def test_a_stop_at_any_step_resumes_exactly(shelved, settings, world_size):
+def test_a_stop_at_any_step_resumes_exactly(numbered, settings, world_size):
     def make():
         return raypipe.dataloader(
-            shelved, rank=world_size - 1, world_size=world_size, num_workers=1, **settings
+            numbered, rank=world_size - 1, world_size=world_size, num_workers=1, **settings
         )
 
     loader, unbroken, states = make(), [], []
@@ -166,20 +166,20 @@ def test_a_stop_at_any_step_resumes_exactly(shelved, settings, world_size):
 
 
 @pytest.mark.parametrize("world_size", [2, 4])
-def test_grouped_steps_are_the_same_on_any_world_size(shelved, world_size):
+def test_grouped_steps_are_the_same_on_any_world_size(numbered, world_size):
     def steps(size):
-        found = global_steps(ranks(shelved, size, 8, group_by_length=True))
+        found = global_steps(ranks(numbered, size, 8, group_by_length=True))
         return [[[id_ for id_ in ids if id_] for ids, _ in step] for step in found]
 
     assert steps(world_size) == steps(1)
 
 
 @pytest.mark.parametrize("world_size", [2, 5, 40])
-def test_a_budget_resumes_on_another_world_size_with_equal_steps(shelved, world_size):
-    first = raypipe.dataloader(shelved, max_tokens=64)
+def test_a_budget_resumes_on_another_world_size_with_equal_steps(numbered, world_size):
+    first = raypipe.dataloader(numbered, max_tokens=64)
     seen = numbers(islice(first, 7))
     loaders = [
-        raypipe.dataloader(shelved, max_tokens=64, rank=rank, world_size=world_size)
+        raypipe.dataloader(numbered, max_tokens=64, rank=rank, world_size=world_size)
         for rank in range(world_size)
     ]
     for loader in loaders:
@@ -190,9 +190,9 @@ def test_a_budget_resumes_on_another_world_size_with_equal_steps(shelved, world_
 
 
 @pytest.mark.parametrize("settings", GROUPINGS[:2])
-def test_weighted_streams_and_other_tools_mds_are_grouped_too(shelved, tmp_path, settings):
+def test_weighted_streams_and_other_tools_mds_are_grouped_too(numbered, tmp_path, settings):
     streams = {"books": {"repeat": 2}, "old": {"remote": write_mds(tmp_path, token_shards(range(300, 340)))}}
-    loader = raypipe.dataloader(shelved, streams=streams, **settings)
+    loader = raypipe.dataloader(numbered, streams=streams, **settings)
     planned = [row["row"] for row in loader.explain(2)]
     batches = list(loader)
     assert sorted(numbers(batches)) == sorted([*range(200, 230)] * 2 + [*range(300, 340)])
@@ -205,8 +205,8 @@ def test_weighted_streams_and_other_tools_mds_are_grouped_too(shelved, tmp_path,
 def test_a_shard_of_very_many_rows_is_read_a_row_at_a_time(without_ray, tmp_path, monkeypatch, settings):
     data = library.build(tmp_path, {"web": range(10, 110)}, per_file=100, **settings)
     expected = list(map(listed, raypipe.dataloader(data, batch_size=4)))
-    monkeypatch.setattr("raypipe.training.fetching._MOST_TABLED_ROWS", 0)
-    monkeypatch.setattr("raypipe.training.fetching.TokenShard", None)
+    monkeypatch.setattr("raypipe.loader.shards.fetching._MOST_TABLED_ROWS", 0)
+    monkeypatch.setattr("raypipe.loader.shards.fetching.TokenShard", None)
     assert list(map(listed, raypipe.dataloader(data, batch_size=4))) == expected
     (shard,) = (tmp_path / "out/mds").rglob("*.mds")
     content = shard.read_bytes()
@@ -216,19 +216,19 @@ def test_a_shard_of_very_many_rows_is_read_a_row_at_a_time(without_ray, tmp_path
             list(raypipe.dataloader(data, batch_size=4))
 
 
-def test_drop_last_does_not_always_drop_the_shortest(shelved):
-    loader, dropped = raypipe.dataloader(shelved, group_by_length=True, batch_size=8, drop_last=True), []
+def test_drop_last_does_not_always_drop_the_shortest(numbered):
+    loader, dropped = raypipe.dataloader(numbered, group_by_length=True, batch_size=8, drop_last=True), []
     for _ in range(8):
         dropped += {*range(10, 111), *range(200, 230)} - set(numbers(loader))
     assert len(dropped) == 8 * 3 and max(len(document(number)) for number in dropped) > 10
 
 
-def test_what_grouping_refuses(shelved):
+def test_what_grouping_refuses(numbered):
     with pytest.raises(raypipe.ConfigError, match=r"A row has 32 tokens, and max_tokens is 20"):
-        next(iter(raypipe.dataloader(shelved, max_tokens=20)))
+        next(iter(raypipe.dataloader(numbered, max_tokens=20)))
     with pytest.raises(raypipe.ConfigError, match="leaves no padding"):
-        raypipe.dataloader(shelved, group_by_length=True, sequence_packing=True, max_seq_len=32)
-    state = raypipe.dataloader(shelved, group_by_length=True, batch_size=8).state_dict()
+        raypipe.dataloader(numbered, group_by_length=True, sequence_packing=True, max_seq_len=32)
+    state = raypipe.dataloader(numbered, group_by_length=True, batch_size=8).state_dict()
     for settings in ({"shuffle": True, "batch_size": 8}, {"group_by_length": True}, {"max_tokens": 64}):
         with pytest.raises(raypipe.ConfigError, match="would stand for other rows"):
-            raypipe.dataloader(shelved, **settings).load_state_dict(state)
+            raypipe.dataloader(numbered, **settings).load_state_dict(state)

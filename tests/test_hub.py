@@ -12,7 +12,7 @@ import pytest
 
 import raypipe
 from raypipe.config import TokenizerConfig
-from raypipe.storage import Location, files_below, matching, pinning_revisions, stamp
+from raypipe.storage import Location, files_below, matching, pinning_revisions, file_fingerprint
 from raypipe.tokenizer_files import fetch_tokenizer
 from tests.hub import blob_id, hub_for_this_process
 from tests.support import jsonl
@@ -239,13 +239,13 @@ def test_a_second_build_in_one_process_sees_new_commits(hub, town, source):
 
 @pytest.mark.parametrize("revision", ["", "@main", "@refs/convert/parquet", "@refs%2Fpr%2F1"])
 @pytest.mark.parametrize("repository", [REPOSITORY, MODEL, f"models/{MODEL}"])
-def test_names_and_stamps_are_those_of_the_hubs_own_filesystem(hub, repository, revision):
+def test_names_and_fingerprints_are_those_of_the_hubs_own_filesystem(hub, repository, revision):
     """Which are the ones that stored datasets record."""
     for branch in ("main", "refs/convert/parquet", "refs/pr/1"):
         hub.commit(repository.removeprefix("models/"), {"x/a b#%.txt": b"1", "x/y/z.txt": b"22"}, branch)
     url = f"hf://{repository}{revision}/x"
     expected = huggingface_hub.HfFileSystem().find(url, detail=True)
-    assert sorted(map(stamp, expected.values())) == [f"1:{blob_id(b'1')}", f"2:{blob_id(b'22')}"]
+    assert sorted(map(file_fingerprint, expected.values())) == [f"1:{blob_id(b'1')}", f"2:{blob_id(b'22')}"]
     with pinning_revisions():
         pinned = Location.of(url)
     for folder in (pinned, Location.of(url)):
@@ -253,7 +253,7 @@ def test_names_and_stamps_are_those_of_the_hubs_own_filesystem(hub, repository, 
         assert found.keys() == expected.keys()
         for path, info in expected.items():
             file = folder.at(path)
-            assert stamp(found[path]) == stamp(file.info()) == stamp(info)
+            assert file_fingerprint(found[path]) == file_fingerprint(file.info()) == file_fingerprint(info)
             assert (str(file), blob_id(file.read())) == (f"hf://{path}", info["blob_id"])
 
 
@@ -269,7 +269,7 @@ def test_a_worker_reads_the_pinned_commit_exactly_and_without_the_api(hub):
     hub.requests.clear()
     assert (file.read(1000, 1010), hub.bytes_sent) == (data[1000:1010], 10)
     assert (file.read(5, 5), file.read(len(data)), file.read(len(data) - 2, 10**6)) == (b"", b"", data[-2:])
-    assert file.read_stamped(len(data)) == (data, stamp(listed))
+    assert file.read_with_fingerprint(len(data)) == (data, file_fingerprint(listed))
     assert [request for request in hub.requests if "/api/" in request.path] == []
     assert b"a.jsonl" not in pickle.dumps(file)
 

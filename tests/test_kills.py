@@ -10,7 +10,9 @@ from unittest import mock
 import pytest
 
 import raypipe
-from raypipe.pipeline import execute, reading, worker
+from raypipe.pipeline.executors import ray_data as execute
+from raypipe.pipeline.documents import reading
+from raypipe.pipeline import worker
 from tests.proxy import Gate
 from tests.support import COMMAND, aws_environment, jsonl, run, survivors, write
 from tests.town import Town, documents, held, job_settings, texts_of

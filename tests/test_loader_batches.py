@@ -45,11 +45,11 @@ def test_a_padded_batch(two_in_a_row):
     }
 
 
-def test_only_the_keys_that_are_asked_for(two_in_a_row, shelved):
+def test_only_the_keys_that_are_asked_for(two_in_a_row, numbered):
     assert two_in_a_row(keys=["input_ids", "labels"]) == {
         key: two_in_a_row()[key] for key in ("input_ids", "labels")
     }
-    assert list(next(iter(raypipe.dataloader(shelved, keys=["input_ids"], pad_last=True)))) == ["input_ids"]
+    assert list(next(iter(raypipe.dataloader(numbered, keys=["input_ids"], pad_last=True)))) == ["input_ids"]
 
 
 def test_cutting_a_row_cuts_its_last_document_and_says_so(two_in_a_row, caplog):
@@ -58,18 +58,18 @@ def test_cutting_a_row_cuts_its_last_document_and_says_so(two_in_a_row, caplog):
     assert caplog.text.count("lose their ends") == 2
 
 
-def test_padding_free_equals_the_collator_of_transformers(shelved):
+def test_padding_free_equals_the_collator_of_transformers(numbered):
     from transformers import DataCollatorWithFlattening
 
-    ours = next(iter(raypipe.dataloader(shelved, batch_size=9, padding_free=True)))
+    ours = next(iter(raypipe.dataloader(numbered, batch_size=9, padding_free=True)))
     rows = [{"input_ids": document(number)} for number in range(200, 209)]
     theirs = DataCollatorWithFlattening(return_flash_attn_kwargs=True)(rows)
     assert listed(ours) == listed(theirs)
     assert all(getattr(ours[key], "dtype", int) == getattr(theirs[key], "dtype", int) for key in theirs)
 
 
-def test_a_rank_without_rows_gets_a_padding_free_filler(shelved):
-    (batch,) = raypipe.dataloader(shelved, epoch_size=1, rank=1, world_size=2, padding_free=True)
+def test_a_rank_without_rows_gets_a_padding_free_filler(numbered):
+    (batch,) = raypipe.dataloader(numbered, epoch_size=1, rank=1, world_size=2, padding_free=True)
     assert (batch["labels"].tolist(), batch["is_filler"].tolist()) == ([[-100]], [True])
 
 
@@ -102,9 +102,9 @@ def test_a_llama_gives_the_same_logits_for_packed_and_separate_documents(
     )
 
 
-def test_the_block_mask_looks_both_ways_under_masking(shelved):
+def test_the_block_mask_looks_both_ways_under_masking(numbered):
     options = {"sequence_packing": True, "max_seq_len": 64, "mlm_probability": 0.1, "sequence_id": True}
-    batch = next(iter(raypipe.dataloader(shelved, batch_size=2, block_mask=True, **options)))
+    batch = next(iter(raypipe.dataloader(numbered, batch_size=2, block_mask=True, **options)))
     ids = batch["sequence_id"]
     assert torch.equal(batch["attention_mask"], ids[:, None, :, None] == ids[:, None, None, :])
 
@@ -145,17 +145,17 @@ def test_masking_needs_a_mask_token(town, tmp_path):
 )
 @settings(max_examples=40)
 def test_packing_keeps_every_document_whole_in_batches_of_one_shape(
-    shelved, microbatch, rows, world_size, buffer, count, longest
+    numbered, microbatch, rows, world_size, buffer, count, longest
 ):
     source = {"streams": {"web": {"choose": count}}, "shuffle": True, "max_seq_len": longest}
     options = {"microbatch_size": microbatch, "packing_buffer_size": buffer, "drop_last": True, **source}
-    loaders = ranks(shelved, world_size, world_size * rows * microbatch, sequence_packing=True, **options)
+    loaders = ranks(numbered, world_size, world_size * rows * microbatch, sequence_packing=True, **options)
     length, batches = len(loaders[0]), [batch for loader in loaders for batch in loader]
     assert len(batches) == length * world_size
     assert {batch["input_ids"].shape for batch in batches} == {(rows, microbatch * longest)}
     expected = [
         document(number)[:longest]
-        for number in numbers(raypipe.dataloader(shelved, batch_size=200, **source))
+        for number in numbers(raypipe.dataloader(numbered, batch_size=200, **source))
     ]
     assert sorted(ids for batch in batches for ids in documents_in(batch)) == sorted(expected)
 
@@ -191,10 +191,10 @@ def test_the_batch_size_warms_up_in_shares_of_tokens(large):
     assert len(next(iter(jumped))["input_ids"]) == 3
 
 
-def test_a_trainer_that_keeps_the_first_epochs_length_loses_nothing(shelved):
+def test_a_trainer_that_keeps_the_first_epochs_length_loses_nothing(numbered):
     def loader():
         options = {"streams": {"web": {"choose": 40}}, "shuffle_seed": 3}
-        return raypipe.dataloader(shelved, sequence_packing=True, max_seq_len=32, shuffle=True, **options)
+        return raypipe.dataloader(numbered, sequence_packing=True, max_seq_len=32, shuffle=True, **options)
 
     unbroken, cut = loader(), loader()
     epochs, length = [numbers(unbroken) for _ in range(6)], len(cut)

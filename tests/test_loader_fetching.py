@@ -20,9 +20,9 @@ import tenacity
 import raypipe
 from raypipe.config import LoaderConfig
 from raypipe.storage import faults
-from raypipe.training import catalog
-from raypipe.training.batches import Batcher
-from raypipe.training.meter import Meter
+from raypipe.loader.shards import catalog
+from raypipe.loader.batches import Batcher
+from raypipe.loader.stats import Meter
 from tests import library
 from tests.library import numbers, ranks, token_shards, write_mds
 from tests.proxy import Gate
@@ -63,9 +63,9 @@ def cached(folder):
     ],
 )
 def test_workers_times_prefetch_factor_batches_are_in_flight(
-    shelved, without_ray, monkeypatch, tmp_path, streams, how, depth
+    numbered, without_ray, monkeypatch, tmp_path, streams, how, depth
 ):
-    how, data = dict(how), shelved
+    how, data = dict(how), numbered
     if "config" in how:
         how["config"] = write(tmp_path / "loader.yaml", how["config"])
     if "stored" in how:
@@ -84,8 +84,8 @@ def test_workers_times_prefetch_factor_batches_are_in_flight(
 
 @pytest.mark.parametrize("packing", [False, True])
 @pytest.mark.parametrize("broken", ["arrays", "open", "lengths"])
-def test_an_error_in_any_thread_reaches_the_trainer(shelved, monkeypatch, packing, broken):
-    loader = raypipe.dataloader(shelved, num_workers=2, sequence_packing=packing, max_seq_len=32)
+def test_an_error_in_any_thread_reaches_the_trainer(numbered, monkeypatch, packing, broken):
+    loader = raypipe.dataloader(numbered, num_workers=2, sequence_packing=packing, max_seq_len=32)
     target = (Batcher, "arrays") if broken == "arrays" else (catalog.Catalog, broken if packing else "open")
     with monkeypatch.context() as patch:
         patch.setattr(*target, lambda *_: 1 / 0)
@@ -94,8 +94,8 @@ def test_an_error_in_any_thread_reaches_the_trainer(shelved, monkeypatch, packin
     assert len(numbers(loader)) == 131
 
 
-def test_a_pass_that_is_left_leaves_no_thread(shelved):
-    batches = iter(raypipe.dataloader(shelved, num_workers=3, sequence_packing=True, max_seq_len=32))
+def test_a_pass_that_is_left_leaves_no_thread(numbered):
+    batches = iter(raypipe.dataloader(numbered, num_workers=3, sequence_packing=True, max_seq_len=32))
     next(batches)
     threads = [thread for thread in threading.enumerate() if thread.name.startswith("raypipe_")]
     del batches
@@ -180,9 +180,9 @@ def test_a_damaged_copy_is_replaced(remote, proxy, tmp_path, keep_zip):
     assert downloads(proxy).total() == 12 + 2 * (not keep_zip)
 
 
-def test_validate_hash(shelved, tmp_path):
+def test_validate_hash(numbered, tmp_path):
     write_mds(tmp_path / "theirs", token_shards(NUMBERS))
-    for folder in (tmp_path / "theirs", shutil.copytree(shelved, tmp_path / "ours")):
+    for folder in (tmp_path / "theirs", shutil.copytree(numbered, tmp_path / "ours")):
         shard = min(folder.rglob("*.mds"))
         shard.write_bytes(shard.read_bytes().replace(b"version", b"VERSION"))
         assert numbers(raypipe.dataloader(folder, batch_size=50))
@@ -213,12 +213,12 @@ def test_cache_limit(remote, proxy, tmp_path):
     assert downloads(proxy).total() == 12 and own.exists()
 
 
-def test_a_full_disk_does_not_stop_training(shelved, tmp_path, monkeypatch, caplog):
+def test_a_full_disk_does_not_stop_training(numbered, tmp_path, monkeypatch, caplog):
     def full(*_):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("pathlib.Path.write_bytes", full)
-    assert len(numbers(raypipe.dataloader(shelved, local=tmp_path))) == 131
+    assert len(numbers(raypipe.dataloader(numbered, local=tmp_path))) == 131
     assert caplog.text.count("No space left") == 1
 
 
@@ -233,10 +233,10 @@ list(raypipe.dataloader(sys.argv[1], local=sys.argv[2], num_workers=2))
 
 
 @pytest.mark.full
-def test_a_kill_while_the_cache_is_written_needs_no_cleaning_up(shelved, tmp_path):
-    assert subprocess.run([sys.executable, "-c", KILLED, shelved, tmp_path]).returncode == -signal.SIGKILL
+def test_a_kill_while_the_cache_is_written_needs_no_cleaning_up(numbered, tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILLED, numbered, tmp_path]).returncode == -signal.SIGKILL
     assert [path.name for path in cached(tmp_path)] == ["draft"]
-    assert numbers(raypipe.dataloader(shelved, local=tmp_path)) == numbers(raypipe.dataloader(shelved))
+    assert numbers(raypipe.dataloader(numbered, local=tmp_path)) == numbers(raypipe.dataloader(numbered))
     assert "draft" not in [path.name for path in cached(tmp_path)]
 
 
@@ -247,16 +247,16 @@ def test_another_tools_shards_are_scanned_for_lengths_only_once(remote, proxy, m
     assert downloads(proxy).total() == 12
 
 
-def test_the_wait_is_reported(shelved, monkeypatch):
+def test_the_wait_is_reported(numbered, monkeypatch):
     clock, honest = SimpleNamespace(now=0.0), Batcher.arrays
 
     def slow(*arguments):
         clock.now += 1
         return honest(*arguments)
 
-    monkeypatch.setattr("raypipe.training.loader.time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr("raypipe.loader.loader.time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(Batcher, "arrays", slow)
-    loader = raypipe.dataloader(shelved)
+    loader = raypipe.dataloader(numbered)
     for _ in islice(loader, 5):
         clock.now += 3
     stats = loader.stats
@@ -281,10 +281,10 @@ def test_a_deeper_prefetch_is_advised_once_and_only_if_it_would_help(
     assert [message.rpartition("set ")[2].rstrip(".") for message in caplog.messages] == advice
 
 
-def test_memory_is_pinned_on_the_trainers_gpu_and_only_if_there_is_one(shelved, monkeypatch):
+def test_memory_is_pinned_on_the_trainers_gpu_and_only_if_there_is_one(numbered, monkeypatch):
     import torch
 
-    assert numbers(raypipe.dataloader(shelved, pin_memory=True, batch_size=200))
+    assert numbers(raypipe.dataloader(numbered, pin_memory=True, batch_size=200))
     devices, pinned = set(), []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(
@@ -292,5 +292,5 @@ def test_memory_is_pinned_on_the_trainers_gpu_and_only_if_there_is_one(shelved, 
     )
     monkeypatch.setattr(torch.cuda, "device", lambda index: contextlib.nullcontext(devices.add(index)))
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor) or tensor)
-    (batch,) = raypipe.dataloader(shelved, pin_memory=True, batch_size=200, num_workers=1)
+    (batch,) = raypipe.dataloader(numbered, pin_memory=True, batch_size=200, num_workers=1)
     assert (devices, len(pinned)) == ({3}, len(batch))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import raypipe
 from raypipe.hashing import shuffled
-from raypipe.training import catalog
+from raypipe.loader.shards import catalog
 from tests import library
 from tests.library import global_steps, listed, numbers, ranks
 
@@ -28,13 +28,13 @@ EVERY = [*range(10, 111), *range(200, 230)]
 
 
 @pytest.mark.parametrize("workers", [0, 1, 3, 16])
-def test_each_epoch_has_every_row_once_in_a_new_order(shelved, workers):
-    loader = raypipe.dataloader(shelved, batch_size=4, shuffle=True, num_workers=workers, prefetch_factor=3)
+def test_each_epoch_has_every_row_once_in_a_new_order(numbered, workers):
+    loader = raypipe.dataloader(numbered, batch_size=4, shuffle=True, num_workers=workers, prefetch_factor=3)
     epochs = [numbers(loader) for _ in range(3)]
     assert [sorted(epoch) for epoch in epochs] == [EVERY] * 3
     assert len({tuple(epoch) for epoch in epochs}) == 3
-    assert epochs[0] == numbers(raypipe.dataloader(shelved, batch_size=4, shuffle=True))
-    assert epochs[0] != numbers(raypipe.dataloader(shelved, batch_size=4, shuffle=True, shuffle_seed=1))
+    assert epochs[0] == numbers(raypipe.dataloader(numbered, batch_size=4, shuffle=True))
+    assert epochs[0] != numbers(raypipe.dataloader(numbered, batch_size=4, shuffle=True, shuffle_seed=1))
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**64 - 1))
@@ -51,16 +51,16 @@ def test_any_row_is_as_likely_as_any_other_to_come_first():
         assert np.abs(counts - 20_000 / size).max() < 5 * (20_000 / size) ** 0.5
 
 
-def test_a_source_is_spread_over_the_whole_epoch(shelved):
-    order = numbers(raypipe.dataloader(shelved, batch_size=13, **BASE))
+def test_a_source_is_spread_over_the_whole_epoch(numbered):
+    order = numbers(raypipe.dataloader(numbered, batch_size=13, **BASE))
     assert {sum(number >= 200 for number in order[at : at + 13]) for at in range(0, 130, 13)} <= {2, 3, 4}
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_any_world_size_gives_the_same_global_batches(shelved, mode):
+def test_any_world_size_gives_the_same_global_batches(numbered, mode):
     runs = []
     for world_size in (1, 2, 3, 4):
-        loaders = ranks(shelved, world_size, 12, num_workers=world_size - 1, **MODES[mode])
+        loaders = ranks(numbered, world_size, 12, num_workers=world_size - 1, **MODES[mode])
         runs.append([])
         for _ in range(2):
             lengths, steps = set(map(len, loaders)), list(global_steps(loaders))
@@ -71,11 +71,11 @@ def test_any_world_size_gives_the_same_global_batches(shelved, mode):
 
 @pytest.mark.parametrize("workers", [2, pytest.param(0, marks=pytest.mark.full)])
 @pytest.mark.parametrize("mode", ["stored", "masked", "warmed"])
-def test_stopping_at_every_step_and_restoring_twice_changes_nothing(shelved, mode, workers):
+def test_stopping_at_every_step_and_restoring_twice_changes_nothing(numbered, mode, workers):
     options = {**MODES, "warmed": WARMED}[mode]
 
     def take(state, count):
-        loader = raypipe.dataloader(shelved, batch_size=9, num_workers=workers, **options)
+        loader = raypipe.dataloader(numbered, batch_size=9, num_workers=workers, **options)
         if state:
             loader.load_state_dict(json.loads(state))
         batches = list(map(listed, islice((batch for _ in range(9) for batch in loader), count)))
@@ -92,12 +92,12 @@ def test_stopping_at_every_step_and_restoring_twice_changes_nothing(shelved, mod
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("world_size", "global_batch"), [(3, 12), (1, 12), (5, 5)])
-def test_a_state_restores_on_another_world_size(shelved, caplog, mode, world_size, global_batch):
-    unbroken = list(global_steps(ranks(shelved, 1, 12, **MODES[mode])))
-    before = ranks(shelved, 2, 12, **MODES[mode])
+def test_a_state_restores_on_another_world_size(numbered, caplog, mode, world_size, global_batch):
+    unbroken = list(global_steps(ranks(numbered, 1, 12, **MODES[mode])))
+    before = ranks(numbered, 2, 12, **MODES[mode])
     steps = list(islice(global_steps(before), 2))
     assert before[0].state_dict() == before[1].state_dict()
-    after = ranks(shelved, world_size, global_batch, **MODES[mode])
+    after = ranks(numbered, world_size, global_batch, **MODES[mode])
     for loader in after:
         loader.load_state_dict(before[1].state_dict())
     length = len(after[0])
@@ -140,8 +140,8 @@ def test_a_rank_keeps_to_its_own_shards(large):
 
 @pytest.mark.parametrize(("rows", "world_size"), [(10, 4), (2, 3), (101, 2), (101, 3)])
 @pytest.mark.parametrize("last", [{}, {"pad_last": True}, {"drop_last": True}])
-def test_ranks_take_equal_steps_and_no_row_is_repeated_to_even_them(shelved, rows, world_size, last):
-    loaders = ranks(shelved, world_size, 2 * world_size, streams={"web": {"choose": rows}}, **last)
+def test_ranks_take_equal_steps_and_no_row_is_repeated_to_even_them(numbered, rows, world_size, last):
+    loaders = ranks(numbered, world_size, 2 * world_size, streams={"web": {"choose": rows}}, **last)
     batches = [list(loader) for loader in loaders]
     assert {len(each) for each in batches} == {len(loaders[0])}
     found = numbers(batch for each in batches for batch in each)
@@ -154,22 +154,22 @@ def test_ranks_take_equal_steps_and_no_row_is_repeated_to_even_them(shelved, row
         assert len(batch["input_ids"]) == 2 if last else len(batch["input_ids"]) >= 1
 
 
-def test_the_rank_comes_from_the_environment_unless_it_is_passed(shelved, monkeypatch):
-    early = raypipe.dataloader(shelved)
+def test_the_rank_comes_from_the_environment_unless_it_is_passed(numbered, monkeypatch):
+    early = raypipe.dataloader(numbered)
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(raypipe.ConfigError, match="Pass rank"):
-        raypipe.dataloader(shelved)
+        raypipe.dataloader(numbered)
     monkeypatch.setenv("RANK", "1")
-    assert numbers(raypipe.dataloader(shelved)) == numbers(raypipe.dataloader(shelved, world_size=1))[1::2]
-    assert len(raypipe.dataloader(shelved, rank=0, world_size=131)) == 1
+    assert numbers(raypipe.dataloader(numbered)) == numbers(raypipe.dataloader(numbered, world_size=1))[1::2]
+    assert len(raypipe.dataloader(numbered, rank=0, world_size=131)) == 1
     with pytest.raises(raypipe.ConfigError, match="made for rank 0 of 1"):
         next(iter(early))
     with pytest.raises(raypipe.ConfigError, match="rank is 2"):
-        raypipe.dataloader(shelved, rank=2)
+        raypipe.dataloader(numbered, rank=2)
 
 
-def test_a_look_at_the_first_batch_costs_nothing_and_a_longer_one_is_told(shelved, caplog):
-    loader = raypipe.dataloader(shelved, batch_size=10, num_workers=2, **BASE)
+def test_a_look_at_the_first_batch_costs_nothing_and_a_longer_one_is_told(numbered, caplog):
+    loader = raypipe.dataloader(numbered, batch_size=10, num_workers=2, **BASE)
     expected = numbers(pickle.loads(pickle.dumps(loader)))
     list(islice(loader, 5))
     loader.load_state_dict(loader.state_dict())
@@ -183,9 +183,9 @@ def test_a_look_at_the_first_batch_costs_nothing_and_a_longer_one_is_told(shelve
 
 
 @pytest.mark.parametrize("stop", [5, 14])
-def test_a_trainer_that_sets_the_epoch_resumes_where_it_was(shelved, stop):
+def test_a_trainer_that_sets_the_epoch_resumes_where_it_was(numbered, stop):
     def loader():
-        return raypipe.dataloader(shelved, batch_size=10, **BASE)
+        return raypipe.dataloader(numbered, batch_size=10, **BASE)
 
     unbroken, first, second = loader(), loader(), loader()
     found = numbers(islice(first, stop))
@@ -198,8 +198,8 @@ def test_a_trainer_that_sets_the_epoch_resumes_where_it_was(shelved, stop):
     assert numbers(second) == found[131:]
 
 
-def test_a_restore_in_the_middle_of_a_pass_is_not_ignored(shelved):
-    loader = raypipe.dataloader(shelved)
+def test_a_restore_in_the_middle_of_a_pass_is_not_ignored(numbered):
+    loader = raypipe.dataloader(numbered)
     state, batches = loader.state_dict(), iter(loader)
     next(batches)
     loader.load_state_dict(state)
@@ -239,21 +239,21 @@ def test_a_state_pins_its_version(without_ray, tmp_path, cli):
         ({}, {"position": 132}, "past the epoch"),
     ],
 )
-def test_a_state_that_would_mean_other_rows_is_refused(shelved, options, edit, message):
-    state = raypipe.dataloader(shelved, **BASE).state_dict() | edit
+def test_a_state_that_would_mean_other_rows_is_refused(numbered, options, edit, message):
+    state = raypipe.dataloader(numbered, **BASE).state_dict() | edit
     with pytest.raises(raypipe.ConfigError, match=message):
-        raypipe.dataloader(shelved, **BASE | options).load_state_dict(state)
+        raypipe.dataloader(numbered, **BASE | options).load_state_dict(state)
 
 
 @pytest.mark.parametrize("mode", ["masked", "warmed"])
-def test_explain_names_the_shards_and_rows(shelved, mode):
-    loaders = ranks(shelved, 2, 6, **{**MODES, "warmed": WARMED}[mode])
+def test_explain_names_the_shards_and_rows(numbered, mode):
+    loaders = ranks(numbered, 2, 6, **{**MODES, "warmed": WARMED}[mode])
     steps = [[numbers(batches) for batches in zip(*loaders, strict=True)] for _ in range(2)]
     for epoch, step in [(0, 0), (0, len(steps[0]) - 1), (1, 3)]:
         found = []
         for row in loaders[0].explain(step, epoch):
             stem = row["shard"].rpartition("/")[2].rpartition("-")[0]
-            table = pq.read_table(*shelved.glob(f"parquet/train/{row['source']}/{stem}-*"))
+            table = pq.read_table(*numbered.glob(f"parquet/train/{row['source']}/{stem}-*"))
             found.append(table["input_ids"][row["row"]][1].as_py())
         assert found == steps[epoch][step]
     with pytest.raises(raypipe.ConfigError, match="no step 999"):

@@ -38,11 +38,11 @@ def by_source(found):
     ],
 )
 def test_weights_give_whole_passes_and_a_remainder_that_is_redrawn(
-    shelved, shuffle, web, books, epoch_size, expected
+    numbered, shuffle, web, books, epoch_size, expected
 ):
     streams = {"web": web, "books": books}
     loader = raypipe.dataloader(
-        shelved, streams=streams, epoch_size=epoch_size, shuffle=shuffle, batch_size=16
+        numbered, streams=streams, epoch_size=epoch_size, shuffle=shuffle, batch_size=16
     )
     epochs = [by_source(numbers(loader)) for _ in range(2)]
     for first, second, size, count in zip(*epochs, (101, 30), expected, strict=True):
@@ -57,10 +57,10 @@ def test_weights_give_whole_passes_and_a_remainder_that_is_redrawn(
 
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=5).filter(any), st.integers(1, 9), st.booleans())
 @settings(max_examples=25)
-def test_streams_are_interleaved_evenly(shelved, counts, lanes, shuffle):
+def test_streams_are_interleaved_evenly(numbered, counts, lanes, shuffle):
     streams = [{"source": "books", "choose": count} for count in counts]
     loader = raypipe.dataloader(
-        shelved, streams=streams, shuffle=shuffle, shuffle_shards=lanes, batch_size=999
+        numbered, streams=streams, shuffle=shuffle, shuffle_shards=lanes, batch_size=999
     )
     order = np.array([int(row["stream"]) for row in loader.explain(0)])
     for stream, count in enumerate(counts):
@@ -80,9 +80,9 @@ def test_weights_in_tokens(tmp_path):
     assert len(raypipe.dataloader(streams=[{"local": tmp_path / "long", "choose_tokens": "9k"}])) == 100
 
 
-def test_our_own_records_give_the_weight_in_tokens(shelved):
+def test_our_own_records_give_the_weight_in_tokens(numbered):
     tokens = sum(len(document(number)) for number in range(200, 230))
-    assert len(raypipe.dataloader(shelved, streams={"books": {"choose_tokens": 3 * tokens}})) == 90
+    assert len(raypipe.dataloader(numbered, streams={"books": {"choose_tokens": 3 * tokens}})) == 90
 
 
 def test_empty_and_tiny_streams(tmp_path, caplog):
@@ -124,40 +124,40 @@ def test_empty_and_tiny_streams(tmp_path, caplog):
         ({"local": "memory://cache"}, "on this machine"),
     ],
 )
-def test_wrong_settings_fail_at_once(shelved, options, message):
+def test_wrong_settings_fail_at_once(numbered, options, message):
     with pytest.raises(raypipe.ConfigError, match=message):
-        raypipe.dataloader(shelved, **options)
+        raypipe.dataloader(numbered, **options)
 
 
-def test_the_paths_that_mosaic_takes_lead_to_the_version(shelved):
+def test_the_paths_that_mosaic_takes_lead_to_the_version(numbered):
     for options in (
-        {"local": shelved / "mds/train/books"},
-        {"remote": shelved / "mds", "split": "train/books"},
-        {"streams": [{"remote": shelved / "mds/train", "split": "books"}]},
-        {"data": raypipe.open(shelved)["train"], "streams": {"books": None}},
+        {"local": numbered / "mds/train/books"},
+        {"remote": numbered / "mds", "split": "train/books"},
+        {"streams": [{"remote": numbered / "mds/train", "split": "books"}]},
+        {"data": raypipe.open(numbered)["train"], "streams": {"books": None}},
     ):
         loader = raypipe.dataloader(**options)
         assert numbers(loader) == list(range(200, 230))
         assert loader.state_dict()["streams"][0]["version"] == 1
 
 
-def test_an_open_dataset_has_one_version(shelved):
+def test_an_open_dataset_has_one_version(numbered):
     with pytest.raises(raypipe.ConfigError, match="Give its URL"):
-        raypipe.dataloader(raypipe.open(shelved), streams={"web": {"version": 2}})
+        raypipe.dataloader(raypipe.open(numbered), streams={"web": {"version": 2}})
 
 
-def test_ids_must_mean_the_same_in_every_stream(shelved, without_ray, tmp_path):
+def test_ids_must_mean_the_same_in_every_stream(numbered, without_ray, tmp_path):
     def other(name, words):
         tokenizer = library.save_tokenizer(tmp_path / name / "tokenizer", words)
         return library.build(tmp_path / name, {"a": range(300, 305)}, tokenizer=tokenizer).url
 
     longer, shifted = other("longer", range(5, 70_000)), other("shifted", range(4, 4000))
-    mixed = raypipe.dataloader(streams=[{"remote": shelved}, {"remote": longer}], batch_size=200)
+    mixed = raypipe.dataloader(streams=[{"remote": numbered}, {"remote": longer}], batch_size=200)
     assert rows_of(mixed)[-6:] == [document(number) for number in (110, *range(300, 305))]
     with pytest.raises(raypipe.ConfigError, match="whose ids differ"):
-        raypipe.dataloader(streams=[{"remote": shelved}, {"remote": shifted}])
+        raypipe.dataloader(streams=[{"remote": numbered}, {"remote": shifted}])
     with pytest.raises(raypipe.ConfigError, match="whose ids differ"):
-        raypipe.dataloader(shelved, tokenizer=tmp_path / "shifted/tokenizer")
+        raypipe.dataloader(numbered, tokenizer=tmp_path / "shifted/tokenizer")
 
 
 def test_a_build_stores_defaults_and_the_caller_outranks_them(without_ray, tmp_path):
@@ -290,8 +290,8 @@ def test_a_build_reads_each_indexed_shard_once(without_ray, tmp_path):
     with pytest.raises(raypipe.RaypipeError, match=r'no field "body" \(found: text\)'):
         build(text_field="body")
     del shards[0][1]
-    inflated = (write_mds(tmp_path / "plain", shards, {"text": "str"}) / "shard.00000.mds").read_bytes()
-    write(write_mds(tmp_path / "in", shards, {"text": "str"}, "zstd") / "shard.00000.mds", inflated)
+    decompressed = (write_mds(tmp_path / "plain", shards, {"text": "str"}) / "shard.00000.mds").read_bytes()
+    write(write_mds(tmp_path / "in", shards, {"text": "str"}, "zstd") / "shard.00000.mds", decompressed)
     assert sorted(numbers(raypipe.dataloader(build()))) == [10, 11]
     (tmp_path / "in/shard.00001.mds.zstd").unlink()
     with pytest.raises(raypipe.ConfigError, match="not among the inputs"):

@@ -32,10 +32,10 @@ train_loader:
 
 
 @pytest.fixture(scope="module")
-def tokenizer(shelved):
+def tokenizer(numbered):
     from transformers import PreTrainedTokenizerFast
 
-    return PreTrainedTokenizerFast.from_pretrained(shelved.parent / "tokenizer")
+    return PreTrainedTokenizerFast.from_pretrained(numbered.parent / "tokenizer")
 
 
 @pytest.fixture
@@ -87,9 +87,9 @@ def test_packed_batches(make, streaming):
     assert sorted(found) == list(map(document, range(10, 110)))
 
 
-def test_streams_inherit_from_the_dataset(make, shelved, tmp_path):
+def test_streams_inherit_from_the_dataset(make, numbered, tmp_path):
     own = [
-        f"dataset.streams.a.remote={shelved}/mds",
+        f"dataset.streams.a.remote={numbered}/mds",
         "dataset.streams.a.choose=6",
         "dataset.streams.b.repeat=0.3",
     ]

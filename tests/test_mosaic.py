@@ -151,7 +151,7 @@ def test_the_loader_and_a_build_read_what_its_writer_makes(without_ray, tmp_path
         assert sorted(piece[1] for piece in pieces(data["train"])) == sorted(ids[1] for ids in documents)
 
 
-def test_weights_mean_what_they_mean_to_it(shelved):
+def test_weights_mean_what_they_mean_to_it(numbered):
     cases = [
         ([{"proportion": 3}, {"proportion": 1}], "1k"),
         ([{"proportion": 0.3}, {"proportion": 0.7}], None),
@@ -161,7 +161,7 @@ def test_weights_mean_what_they_mean_to_it(shelved):
     ]
     for weights, _ in cases:
         for stream, name in zip(weights, ("web", "books"), strict=True):
-            stream["local"] = str(shelved / "mds/train" / name)
+            stream["local"] = str(numbered / "mds/train" / name)
     result = mosaic(COUNT, json.dumps(cases))
     assert result.returncode == 0, result.stderr
     for (streams, size), theirs in zip(cases, json.loads(result.stdout), strict=True):

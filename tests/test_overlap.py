@@ -14,7 +14,7 @@ from raypipe.maintenance.gc import collect
 from raypipe.maintenance.verify import verify
 from raypipe.manifest import locks
 from raypipe.manifest.store import Store
-from raypipe.pipeline.progress import Progress
+from raypipe.display.progress import Progress
 from raypipe.storage import Location
 from tests.support import snapshot, wait_until, write
 from tests.town import documents, held

@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from raypipe.pipeline import estimate, preview, reading
+from raypipe.pipeline import estimate
+from raypipe.pipeline import preview
+from raypipe.pipeline.documents import reading
 from raypipe.pipeline.readers import columnar, delimited, lines
 from tests.faults import die_after
 from tests.support import jsonl, snapshot, write

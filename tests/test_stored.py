@@ -83,9 +83,9 @@ def test_origins_and_pieces_of_a_compressed_file(s3_options, no_ray, cli, tmp_pa
     assert found == [(number, f"{record['text']} </s>") for number, record in enumerate(records, 1)]
 
 
-def test_what_format_1_can_hold_is_written_in_it(shelved):
-    assert json.loads((shelved / ".raypipe/versions/1.json").read_text())["format"] == 1
-    assert raypipe.dataloader(shelved, shuffle=True).state_dict()["format"] == 1
+def test_what_format_1_can_hold_is_written_in_it(numbered):
+    assert json.loads((numbered / ".raypipe/versions/1.json").read_text())["format"] == 1
+    assert raypipe.dataloader(numbered, shuffle=True).state_dict()["format"] == 1
     assert {json.loads(path.read_text())["format"] for path in LATER.glob("*/.raypipe/versions/*")} == {2}
 
 

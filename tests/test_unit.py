@@ -5,7 +5,8 @@ import dataclasses
 import pytest
 
 import raypipe
-from raypipe.pipeline import unit, writing
+from raypipe.pipeline import unit
+from raypipe.pipeline import writing
 from raypipe.pipeline.readers import lines
 from raypipe.tokenize import fast
 from raypipe.tokenize.encoder import cached_encoder
@@ -54,7 +55,7 @@ def test_books_that_do_not_balance_publish_nothing(build_here, monkeypatch, corp
 @pytest.mark.parametrize(("limit", "value"), [("SHARD_TOKENS", 10_000), ("SHARD_DOCUMENTS", 100)])
 def test_a_long_unit_streams_into_several_shards(build_here, monkeypatch, corpus, texts, limit, value):
     monkeypatch.setattr(lines, "BATCH_BYTES", 3000)
-    monkeypatch.setattr("raypipe.pipeline.reading.BATCH_BYTES", 3000)
+    monkeypatch.setattr("raypipe.pipeline.documents.reading.BATCH_BYTES", 3000)
     monkeypatch.setattr(writing, limit, value)
     data = build_here(corpus, seq_len=128, splits={"train": 0.8, "test": 0.2})
     assert data.stats["units_built"] == 1

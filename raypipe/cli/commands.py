@@ -17,7 +17,7 @@ from raypipe.maintenance.verify import verify as verify_version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.build import run_build
 from raypipe.pipeline.preview import preview
-from raypipe.pipeline.progress import Progress
+from raypipe.display.progress import Progress
 from raypipe.storage import Location
 from raypipe.submission.follow import run_job
 from raypipe.submission.request import make_request
@@ -25,7 +25,7 @@ from raypipe.submission.request import make_request
 
 @dataclass(frozen=True)
 class Result:
-    figures: dict[str, Any]  # printed under --json
+    stats: dict[str, Any]  # printed under --json
     text: str
     status: int = 0
 
@@ -45,8 +45,8 @@ def build(arguments: Namespace) -> Result:
 
 
 def plan(arguments: Namespace) -> Result:
-    figures = preview(_config(arguments), arguments.rebuild)
-    return Result(figures, results.plan_text(figures))
+    stats = preview(_config(arguments), arguments.rebuild)
+    return Result(stats, results.plan_text(stats))
 
 
 def submit(arguments: Namespace) -> Result:
@@ -72,36 +72,36 @@ def inspect(arguments: Namespace) -> Result:
 def report(arguments: Namespace) -> Result:
     with Progress(True) as progress:
         progress.stage("Reading a sample")
-        figures = write_report(_store(arguments.output), arguments.version, Location.of(arguments.file))
+        stats = write_report(_store(arguments.output), arguments.version, Location.of(arguments.file))
     return Result(
-        figures, f"Wrote {figures['report']}, on version {figures['version']} of {figures['output']}"
+        stats, f"Wrote {stats['report']}, on version {stats['version']} of {stats['output']}"
     )
 
 
 def verify(arguments: Namespace) -> Result:
     with Progress(True) as progress:
-        figures = verify_version(_store(arguments.output), arguments.version, progress)
-    return Result(figures, results.verify_text(figures), 1 if figures["problems"] else 0)
+        stats = verify_version(_store(arguments.output), arguments.version, progress)
+    return Result(stats, results.verify_text(stats), 1 if stats["problems"] else 0)
 
 
 def gc(arguments: Namespace) -> Result:
     with Progress(True) as progress:
-        figures = collect(_store(arguments.output), arguments.keep, arguments.yes, progress)
-    return Result(figures, results.gc_text(figures))
+        stats = collect(_store(arguments.output), arguments.keep, arguments.yes, progress)
+    return Result(stats, results.gc_text(stats))
 
 
 def export(arguments: Namespace) -> Result:
     source, destination = _store(arguments.output), _store(arguments.destination)
     with Progress(True) as progress:
-        figures = export_version(source, destination, arguments.version, progress)
-    return Result(figures, results.export_text(figures))
+        stats = export_version(source, destination, arguments.version, progress)
+    return Result(stats, results.export_text(stats))
 
 
 def pin(arguments: Namespace) -> Result:
-    figures = pins.pin(_store(arguments.output), arguments.version, arguments.name, Progress(True).say)
-    return Result(figures, results.pin_text(figures, "Pinned"))
+    stats = pins.pin(_store(arguments.output), arguments.version, arguments.name, Progress(True).say)
+    return Result(stats, results.pin_text(stats, "Pinned"))
 
 
 def unpin(arguments: Namespace) -> Result:
-    figures = pins.unpin(_store(arguments.output), arguments.version, arguments.name)
-    return Result(figures, results.pin_text(figures, "Unpinned"))
+    stats = pins.unpin(_store(arguments.output), arguments.version, arguments.name)
+    return Result(stats, results.pin_text(stats, "Unpinned"))

@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"raypipe: {printable(message)}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     try:
-        print(json.dumps(result.figures, indent=2) if arguments.json else printable(result.text), flush=True)
+        print(json.dumps(result.stats, indent=2) if arguments.json else printable(result.text), flush=True)
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return result.status

@@ -15,7 +15,7 @@ from raypipe.errors import ConfigError, describe
 Base = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Override = tuple[str, Any]  # a dotted key and its value
 
-MAX_READ_BYTES = yaml_text.MOST_BYTES + 1  # enough to tell that a config is too large
+MAX_READ_BYTES = yaml_text.MAX_BYTES + 1  # enough to tell that a config is too large
 
 _REQUIRED = {
     "sources": "No input. Name a file, folder, glob or URL, or set sources in the config.",

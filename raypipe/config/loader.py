@@ -37,7 +37,7 @@ BatchKey = Literal["input_ids", "attention_mask", "position_ids", "labels", "is_
 TokenType = Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 
 
-class Origin(Section):
+class StreamStorage(Section):
     """Where rows are and how they are fetched. A stream takes from the loader what it does not set."""
 
     remote: Text | None = None
@@ -53,7 +53,7 @@ class Origin(Section):
     token_encoding_type: TokenType | None = None
 
 
-class StreamConfig(Origin):
+class StreamConfig(StreamStorage):
     source: Text | None = None
     proportion: Quantity | None = None
     token_proportion: Quantity | None = None
@@ -77,7 +77,7 @@ Streams = Annotated[
 ]
 
 
-class LoaderConfig(Origin):
+class LoaderConfig(StreamStorage):
     """Settings may come in layers, so those that depend on each other wait for `check`."""
 
     streams: Streams = None

@@ -4,11 +4,11 @@ from typing import Any
 
 import yaml
 
-MOST_BYTES = 16_000_000  # room for 100,000 long URLs
+MAX_BYTES = 16_000_000  # room for 100,000 long URLs
 
-_MOST_DEPTH = 50
-_MOST_VALUES = 500_000
-_TOO_DEEP = f"it is nested more than {_MOST_DEPTH} deep"
+_MAX_DEPTH = 50
+_MAX_VALUES = 500_000
+_TOO_DEEP = f"it is nested more than {_MAX_DEPTH} deep"
 
 
 class OversizeError(yaml.MarkedYAMLError):
@@ -28,9 +28,9 @@ class _Loader(yaml.CSafeLoader):
 
 
 def parse(text: str | bytes) -> Any:
-    if len(text) > MOST_BYTES:
+    if len(text) > MAX_BYTES:
         raise OversizeError(
-            problem=f"it is larger than {MOST_BYTES // 10**6} MB. Name inputs by folder or glob"
+            problem=f"it is larger than {MAX_BYTES // 10**6} MB. Name inputs by folder or glob"
         )
     try:
         _check_size(text)
@@ -50,7 +50,7 @@ def _check_size(text: str | bytes) -> None:
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append((event.anchor, values))
             depths.append(0)
-            anchors[event.anchor] = (0, _MOST_DEPTH + 1)  # for an alias inside its own anchor
+            anchors[event.anchor] = (0, _MAX_DEPTH + 1)  # for an alias inside its own anchor
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             (anchor, before), depth = stack.pop(), depths.pop() + 1
@@ -60,9 +60,9 @@ def _check_size(text: str | bytes) -> None:
             values, depths[-1] = values + count, max(depths[-1], depth)
         else:
             values += 1
-        if len(stack) + depths[-1] > _MOST_DEPTH:
+        if len(stack) + depths[-1] > _MAX_DEPTH:
             raise OversizeError(None, None, _TOO_DEEP, event.start_mark)  # type: ignore[arg-type]
-        if values > _MOST_VALUES:
+        if values > _MAX_VALUES:
             raise OversizeError(
-                problem=f"with its aliases spelled out, it has more than {_MOST_VALUES:,} values"
+                problem=f"with its aliases spelled out, it has more than {_MAX_VALUES:,} values"
             )

@@ -2,7 +2,7 @@
 
 from raypipe.errors import RaypipeError
 from raypipe.formats import mds, megatron, parquet
-from raypipe.formats.mds_index import Buffer
+from raypipe.formats.mds_index import ShardBytes
 from raypipe.formats.zstd import zstd
 from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile
 from raypipe.manifest.store import Store
@@ -37,7 +37,7 @@ def open_reader(store: Store, recipe: Recipe, shard: Shard) -> Reader:
     return parquet.ParquetReader(location, file.bytes, columns)
 
 
-def decode(store: Store, recipe: Recipe, shard: Shard, file: StoredFile, raw: Buffer) -> Rows:
+def decode(store: Store, recipe: Recipe, shard: Shard, file: StoredFile, raw: ShardBytes) -> Rows:
     """`raw` is the whole of one of the shard's files, inflated."""
     if isinstance(file, MdsFile):
         return mds.decode(raw, recipe.columns)
@@ -46,5 +46,5 @@ def decode(store: Store, recipe: Recipe, shard: Shard, file: StoredFile, raw: Bu
     return parquet.decode(raw, recipe.columns)
 
 
-def inflated(file: StoredFile, data: bytes) -> bytes:
+def decompressed(file: StoredFile, data: bytes) -> bytes:
     return zstd.decompress(data) if is_compressed(file) else data

@@ -21,7 +21,7 @@ class Tracer:
         version = self._version
         return load_reference(version.recipe.tokenizer.kind, self._store.get(version.tokenizer.file))
 
-    def row(self, split: str | None, index: int, most_tokens: int | None = None) -> dict[str, Any]:
+    def row(self, split: str | None, index: int, max_tokens: int | None = None) -> dict[str, Any]:
         """The split defaults to train, else the first. Only the first `most_tokens` are decoded."""
         dataset = self._dataset
         split = split or ("train" if "train" in dataset else next(iter(dataset)))
@@ -30,7 +30,7 @@ class Tracer:
         except IndexError as error:
             raise ConfigError(f"{split}: {error}") from None
         unit, shard, number = self._locate(split, index % len(dataset[split]))
-        ids = row["input_ids"][:most_tokens].tolist()
+        ids = row["input_ids"][:max_tokens].tolist()
         bounds = pairwise(offsets_of(row["seq_lengths"]).tolist())
         places = self._places(unit, shard, number) or [(None, None)] * len(row["seq_lengths"])
         files = [file for file, _ in places if file] or [part.file for part in unit.parts]

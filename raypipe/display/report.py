@@ -9,7 +9,7 @@ from raypipe.display.summary import details, piece_place, row_heading, table_row
 from raypipe.display.words import plural
 from raypipe.rows import Ints
 
-Figures = Mapping[str, Any]
+Stats = Mapping[str, Any]
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -63,7 +63,7 @@ class Lengths:
 
 
 def report_page(
-    place: str, stats: Figures, lengths: Mapping[str, Lengths], run: Figures | None, rows: Sequence[Figures]
+    place: str, stats: Stats, lengths: Mapping[str, Lengths], run: Stats | None, rows: Sequence[Stats]
 ) -> str:
     sections = {
         "Tokens by source and split": _tokens(stats),
@@ -96,7 +96,7 @@ def _with_bars(header: list[str], rows: list[list[str]], amounts: list[float]) -
     return table([[*header, "share"], *cells], bars)
 
 
-def _tokens(stats: Figures) -> Iterator[str]:
+def _tokens(stats: Stats) -> Iterator[str]:
     for kind in ("source", "split"):
         header, *rows = table_rows(kind, stats[f"{kind}s"])
         yield _with_bars(header, rows, [each["tokens"] for each in stats[f"{kind}s"].values()])
@@ -108,7 +108,7 @@ def _tokens(stats: Figures) -> Iterator[str]:
         yield table([["tokens", *stats["mix"]], *tokens])
 
 
-def _lengths(stats: Figures, lengths: Mapping[str, Lengths]) -> Iterator[str]:
+def _lengths(stats: Stats, lengths: Mapping[str, Lengths]) -> Iterator[str]:
     def figure(noun: str, values: Ints, rows: int, total: int) -> str:
         scope = f"all {plural(rows, 'row')}" if rows == total else f"a sample of {rows:,} rows"
         caption = f"Tokens per {noun}, in {scope}<br><small>{range_of(values)}</small>"
@@ -122,7 +122,7 @@ def _lengths(stats: Figures, lengths: Mapping[str, Lengths]) -> Iterator[str]:
         yield f"<h3>{text(split)}</h3>{_beside(*figures)}"
 
 
-def _dropped(stats: Figures) -> Iterator[str]:
+def _dropped(stats: Stats) -> Iterator[str]:
     rows = []
     for source, own in stats["sources"].items():
         rows += [[f"{source}: A bad record", f"{own['bad_records']:,}", "-"]] * bool(own["bad_records"])
@@ -145,7 +145,7 @@ def _list(noun: str, total: int, items: list[str]) -> str:
     return f"<details{' open' * (len(items) <= 5)}><summary>{heading}</summary><ul>{entries}</ul></details>"
 
 
-def _times(run: Figures | None) -> Iterator[str]:
+def _times(run: Stats | None) -> Iterator[str]:
     if run is None:
         yield "<p>The folder holds no record of the run that published this version.</p>"
         return
@@ -161,7 +161,7 @@ def _times(run: Figures | None) -> Iterator[str]:
     yield _beside(*tables)
 
 
-def _row(row: Figures) -> str:
+def _row(row: Stats) -> str:
     parts, pieces = [f"<h3>{text(row_heading(row))}</h3>"], row["pieces"]
     for piece in pieces[:_SHOWN_PIECES]:
         words, half = piece["text"], _SHOWN_CHARACTERS // 2
@@ -177,7 +177,7 @@ def _row(row: Figures) -> str:
     return "".join(parts)
 
 
-def _settings(stats: Figures) -> Iterator[str]:
+def _settings(stats: Stats) -> Iterator[str]:
     shown = details({**stats, "bad_records": 0, "bad_record_list": [], "ignored_files": {}})
     yield "<dl>"
     yield from (f"<dt>{label}</dt><dd>{text(words)}</dd>" for label, words in shown if label != "dropped")

@@ -10,7 +10,7 @@ from raypipe.display.words import aligned, labelled, listed, plural, size
 Result = Mapping[str, Any]
 
 
-def _figure(count: int) -> str:
+def _rounded(count: int) -> str:
     return str(count) if count < 1000 else tqdm.format_sizeof(count)
 
 
@@ -32,7 +32,7 @@ def plan_text(plan: Result) -> str:
     for name, each in sources.items():
         units = (f"{each[key]:,}" for key in ("units_reused", "units_to_build"))
         rows.append(
-            [name, *units, size(each["input_bytes"]), _figure(each["tokens"]), size(each["output_bytes"])]
+            [name, *units, size(each["input_bytes"]), _rounded(each["tokens"]), size(each["output_bytes"])]
         )
     return "\n".join([f"{plan['output']}: {outcome}", "", *aligned([rows]), *labelled(_plan_details(plan))])
 
@@ -63,8 +63,8 @@ def verify_text(result: Result) -> str:
     place = f"{result['output']}, version {result['version']}"
     if problems := [f"{problem['file']}: {problem['cause']}" for problem in result["problems"]]:
         return "\n".join([f"{place}: {plural(len(problems), 'problem')}", *problems, result["remedy"]])
-    figures = ", ".join(plural(result[f"{noun}s"], noun) for noun in ("shard", "row", "token"))
-    return f"{place}: sound. {figures}, {size(result['bytes'])} read."
+    amounts = ", ".join(plural(result[f"{noun}s"], noun) for noun in ("shard", "row", "token"))
+    return f"{place}: sound. {amounts}, {size(result['bytes'])} read."
 
 
 def gc_text(result: Result) -> str:
@@ -81,8 +81,8 @@ def gc_text(result: Result) -> str:
 
 
 def export_text(result: Result) -> str:
-    figures = f"{plural(result['files'], 'file')}, {size(result['bytes'])}"
-    return f"{result['destination']} holds version {result['version']} of {result['output']}: {figures}."
+    amounts = f"{plural(result['files'], 'file')}, {size(result['bytes'])}"
+    return f"{result['destination']} holds version {result['version']} of {result['output']}: {amounts}."
 
 
 def pin_text(result: Result, verb: str) -> str:

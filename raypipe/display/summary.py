@@ -10,10 +10,10 @@ _DROPPED_IF_ASKED = {"short": "under min_tokens", "tail": "after the last full r
 _REPLACED = {"changed": "have changed", "renamed": "are now read under another name"}
 
 
-def table_rows(kind: str, figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+def table_rows(kind: str, stats: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A header, then a row for each source or split."""
     rows = [[kind, "documents", "rows", "tokens", "fill"]]
-    for name, each in figures.items():
+    for name, each in stats.items():
         fill = "-" if each["fill"] is None else f"{each['fill']:.2%}"
         rows.append([name, *(f"{each[key]:,}" for key in ("documents", "rows", "tokens")), fill])
     return rows

@@ -14,8 +14,8 @@ def printable(text: str) -> str:
 
 def size(count: float, unit: str = "B") -> str:
     """1,234,567 gives "1.23 MB"."""
-    figure = tqdm.format_sizeof(count)
-    return f"{figure[:-1]} {figure[-1]}{unit}" if figure[-1].isalpha() else f"{count:.0f} {unit}"
+    number = tqdm.format_sizeof(count)
+    return f"{number[:-1]} {number[-1]}{unit}" if number[-1].isalpha() else f"{count:.0f} {unit}"
 
 
 def plural(count: int, noun: str) -> str:

@@ -20,7 +20,7 @@ from raypipe.config import MdsConfig
 from raypipe.errors import RaypipeError
 from raypipe.formats import mds_rows
 from raypipe.formats.columns import Columns
-from raypipe.formats.mds_index import Buffer
+from raypipe.formats.mds_index import ShardBytes
 from raypipe.formats.zstd import zstd
 from raypipe.rows import Rows
 from raypipe.storage import Location
@@ -99,7 +99,7 @@ def check(data: bytes, details: MdsDetails, config: MdsConfig) -> None:
         raise ValueError("its size or hashes are not those in the index")
 
 
-def decode(raw: Buffer, columns: Columns) -> Rows:
+def decode(raw: ShardBytes, columns: Columns) -> Rows:
     """A whole shard, inflated."""
     (count,) = struct.unpack_from("<I", raw)
     return mds_rows.decode(raw, np.frombuffer(raw, "<u4", count + 1, 4).astype(np.int64), columns)
@@ -110,14 +110,14 @@ class MdsReader:
 
     def __init__(self, location: Location, rows: int, columns: Columns, compressed: bool) -> None:
         self._location, self._columns = location, columns
-        self._inflated = zstd.decompress(location.read()) if compressed else None
+        self._decompressed = zstd.decompress(location.read()) if compressed else None
         header = np.frombuffer(self._fetch(0, 4 * (rows + 2)), "<u4")
         if header[0] != rows:
             raise ValueError(f"it says that it has {header[0]} rows, not {rows}")
         self._offsets = header[1:].astype(np.int64)
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        data = self._location.read(start, stop) if self._inflated is None else self._inflated[start:stop]
+        data = self._location.read(start, stop) if self._decompressed is None else self._decompressed[start:stop]
         if len(data) != stop - start:
             raise ValueError("it is cut off")
         return data

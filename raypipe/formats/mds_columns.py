@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from raypipe.formats.mds_index import Buffer, Column
+from raypipe.formats.mds_index import ShardBytes, Column
 from raypipe.rows import Ints
 
 # MDS numbers a type by its bits, plus one if it is signed.
@@ -33,7 +33,7 @@ def described(data: bytes) -> tuple[int, list[Column]]:
     return rows, list(map(Column, about["column_names"], about["column_encodings"], about["column_sizes"]))
 
 
-def locate(data: Buffer, rows: int, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
+def locate(data: ShardBytes, rows: int, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
     """Where each column's value starts and stops in every row."""
     header = np.frombuffer(data, "<u4", rows + 2).astype(np.int64)
     if header[0] != rows or header[-1] != len(data):
@@ -41,7 +41,7 @@ def locate(data: Buffer, rows: int, columns: Sequence[Column]) -> dict[str, tupl
     return locate_rows(data, header[1:], columns)
 
 
-def locate_rows(data: Buffer, offsets: Ints, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
+def locate_rows(data: ShardBytes, offsets: Ints, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
     """The same for the rows between some offsets."""
     starts, stops = offsets[:-1], offsets[1:]
     at = starts + 4 * sum(column.size is None for column in columns)
@@ -64,7 +64,7 @@ def locate_rows(data: Buffer, offsets: Ints, columns: Sequence[Column]) -> dict[
 class _Arrays:
     """A column of integer arrays. `assumed` is the type in a `bytes` column, which does not say."""
 
-    def __init__(self, data: Buffer, column: Column, starts: Ints, stops: Ints, assumed: str) -> None:
+    def __init__(self, data: ShardBytes, column: Column, starts: Ints, stops: Ints, assumed: str) -> None:
         kind, *details = column.encoding.split(":")
         octets = np.frombuffer(data, np.uint8)
         if kind == "ndarray" and not details:
@@ -88,7 +88,7 @@ class _Arrays:
 class TokenShard:
     """Rows by number. Where an `attention_mask` is stored, they come without their padding."""
 
-    def __init__(self, data: Buffer, rows: int, columns: Sequence[Column], name: str, assumed: str) -> None:
+    def __init__(self, data: ShardBytes, rows: int, columns: Sequence[Column], name: str, assumed: str) -> None:
         places, named = locate(data, rows, columns), {column.name: column for column in columns}
 
         def arrays(name: str, assumed: str = "int64") -> _Arrays | None:
@@ -151,7 +151,7 @@ class TokenShard:
 
 
 class TextShard:
-    def __init__(self, data: Buffer, rows: int, columns: Sequence[Column], name: str) -> None:
+    def __init__(self, data: ShardBytes, rows: int, columns: Sequence[Column], name: str) -> None:
         self._data = data
         self._starts, self._stops = locate(data, rows, columns)[name]
 

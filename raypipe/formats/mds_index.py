@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 from msgspec import Meta, Struct
 
-Buffer = bytes | mmap.mmap
+ShardBytes = bytes | mmap.mmap
 Size = Annotated[int, Meta(ge=0, le=2**32)]  # a shard's offsets have 32 bits
 
 _CODECS = {"br": "brotli", "bz2": "bz2", "gz": "gzip", "snappy": "snappy", "zstd": "zstd"}
@@ -30,7 +30,7 @@ class Column(Struct, frozen=True):
     size: int | None  # None if it varies
 
 
-class Entry(Struct, frozen=True):
+class IndexEntry(Struct, frozen=True):
     """One shard."""
 
     format: Literal["mds"]
@@ -57,10 +57,10 @@ class Entry(Struct, frozen=True):
 
 class _Index(Struct):
     version: Literal[2]
-    shards: list[Entry]
+    shards: list[IndexEntry]
 
 
-def parse(data: bytes) -> list[Entry]:
+def parse(data: bytes) -> list[IndexEntry]:
     """Raises ValueError, with the place of the fault."""
     try:
         return msgspec.json.decode(data.decode("utf-8-sig"), type=_Index).shards
@@ -68,7 +68,7 @@ def parse(data: bytes) -> list[Entry]:
         raise ValueError(str(error)) from None
 
 
-def inflate(data: Buffer, compression: str, size: int | None = None) -> bytes:
+def decompress(data: ShardBytes, compression: str, size: int | None = None) -> bytes:
     """Gives at most a byte more than `size`, whatever the archive holds."""
     codec = _CODECS[compression.partition(":")[0]]
     if codec == "snappy":  # it has no streaming form, and opens with its size in groups of 7 bits

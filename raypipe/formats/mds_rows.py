@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from raypipe.formats.columns import TYPES, Columns
 from raypipe.formats.mds_columns import locate_rows
-from raypipe.formats.mds_index import Buffer, Column
+from raypipe.formats.mds_index import ShardBytes, Column
 from raypipe.rows import Ints, Ragged, Rows, offsets_of
 
 _RANK_ONE = 4
@@ -72,7 +72,7 @@ def _encoded(values: pa.Array, column: Column) -> list[Ragged]:
     return [Ragged.from_bytes_array(values.cast(pa.large_binary()))]
 
 
-def decode(data: Buffer, offsets: Ints, own: Columns) -> Rows:
+def decode(data: ShardBytes, offsets: Ints, own: Columns) -> Rows:
     """The rows between some offsets."""
     places, octets = locate_rows(data, offsets, described(own)), np.frombuffer(data, np.uint8)
 
@@ -98,7 +98,7 @@ def decode(data: Buffer, offsets: Ints, own: Columns) -> Rows:
 class LazyShard:
     """Finds each row when it is asked for. A table of a million short rows costs more than reading them."""
 
-    def __init__(self, data: Buffer, rows: int, own: Columns) -> None:
+    def __init__(self, data: ShardBytes, rows: int, own: Columns) -> None:
         self._data, self._format = memoryview(data), np.dtype(own.dtype).char
         if _PAIR.unpack_from(data)[0] != rows or _PAIR.unpack_from(data, 4 * rows)[1] != len(data):
             raise ValueError(f"its header is not that of {rows:,} rows in {len(data):,} bytes")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.formats import lengths
-from raypipe.formats.mds_index import Buffer
+from raypipe.formats.mds_index import ShardBytes
 from raypipe.rows import Ints, Ragged, Rows, offsets_of
 from raypipe.storage import Location
 
@@ -56,7 +56,7 @@ class Boundaries:
         self.offsets, pieces = offsets_of(lengths.decode(row_lengths)), lengths.decode(piece_lengths)
         self._pieces = Ragged(pieces.astype(np.int32), np.searchsorted(offsets_of(pieces), self.offsets))
 
-    def rows(self, data: Buffer, dtype: str, start: int = 0, stop: int | None = None) -> Rows:
+    def rows(self, data: ShardBytes, dtype: str, start: int = 0, stop: int | None = None) -> Rows:
         """`data` is the part of the .bin that holds those rows."""
         stop = len(self._pieces) if stop is None else stop
         ids = Ragged(np.frombuffer(data, dtype), self.offsets[start : stop + 1] - self.offsets[start])

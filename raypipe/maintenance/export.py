@@ -11,9 +11,9 @@ from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import StoredFile, Version
 from raypipe.manifest.store import Store
-from raypipe.pipeline.output import contents
-from raypipe.pipeline.progress import Progress
-from raypipe.pipeline.views import write_stand_in, write_views
+from raypipe.pipeline.publishing.output import contents
+from raypipe.display.progress import Progress
+from raypipe.pipeline.publishing.views import write_stand_in, write_views
 from raypipe.prefetch import prefetched
 
 _THREADS = 8

@@ -14,8 +14,8 @@ from raypipe.manifest.locks import locked
 from raypipe.manifest.prefixes import view_paths
 from raypipe.manifest.records import Unit
 from raypipe.manifest.store import Store
-from raypipe.pipeline.progress import Progress
-from raypipe.pipeline.views import write_views
+from raypipe.display.progress import Progress
+from raypipe.pipeline.publishing.views import write_views
 from raypipe.prefetch import prefetched
 
 DEFAULT_KEEP = 3

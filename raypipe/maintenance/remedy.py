@@ -17,8 +17,8 @@ def remedy(store: Store, version: Version, bad: Set[str], inventory: Inventory, 
     needs_input: dict[str, str] = {}  # for each input, a bad file that only it can make again
     for unit, origin in zip(version.units, version.tokenized, strict=True):
         paths = [file.path for file in unit.files if file.path in bad]
-        can_redraw = version.pool and not inventory.fault(origin.files)
-        if paths and not (can_redraw and bad.isdisjoint(file.path for file in origin.files)):
+        can_repack = version.pool and not inventory.fault(origin.files)
+        if paths and not (can_repack and bad.isdisjoint(file.path for file in origin.files)):
             needs_input |= {part.file: paths[0] for part in unit.parts}
     answers = prefetched(lambda name: _is_gone(store, name), needs_input, threads=16, depth=16)
     if gone := [name for name, is_gone in zip(needs_input, answers, strict=True) if is_gone]:

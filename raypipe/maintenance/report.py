@@ -15,7 +15,7 @@ from raypipe.rows import Ints, spans
 from raypipe.storage import Location
 
 _SAMPLED_SHARDS, _SAMPLED_TOKENS = 32, 1 << 19  # for the lengths of pieces; the tokens are of each shard
-_ROWS, _NEAR_ROWS, _MOST_SOURCES, _DECODED_TOKENS = 3, 64, 12, 20_000
+_ROWS, _NEAR_ROWS, _MAX_SOURCES, _DECODED_TOKENS = 3, 64, 12, 20_000
 
 
 class _Run(msgspec.Struct):
@@ -63,7 +63,7 @@ def _chosen_rows(split: Split) -> list[int]:
     ):
         firsts.setdefault(source, start)
     spaced = sorted({len(split) * index // _ROWS for index in range(_ROWS)})
-    return list(firsts.values())[:_MOST_SOURCES] if len(firsts) > 1 else spaced
+    return list(firsts.values())[:_MAX_SOURCES] if len(firsts) > 1 else spaced
 
 
 def _with_a_boundary(split: Split, start: int) -> int:

@@ -18,13 +18,13 @@ from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile, Version
 from raypipe.manifest.store import Store
-from raypipe.pipeline.local_files import identity
-from raypipe.pipeline.progress import Progress
-from raypipe.pipeline.views import wrong_views
+from raypipe.pipeline.sources.local_files import identity
+from raypipe.display.progress import Progress
+from raypipe.pipeline.publishing.views import wrong_views
 from raypipe.prefetch import prefetched
 from raypipe.rows import Rows, offsets_of
 
-_MOST_THREADS = 8  # each holds a shard several times over
+_MAX_THREADS = 8  # each holds a shard several times over
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def verify(store: Store, number: int | None, progress: Progress) -> dict[str, An
         if (imbalance := unit.imbalance())
     )
     progress.start(len(shards), sum(sizes), "shards")
-    threads = min(_MOST_THREADS, 1 + (os.cpu_count() or 1))
+    threads = min(_MAX_THREADS, 1 + (os.cpu_count() or 1))
     checks = prefetched(partial(_check_shard, store, version.recipe), shards, threads, 2 * threads)
     for shard, size, found in zip(shards, sizes, checks, strict=True):
         problems += found
@@ -84,11 +84,11 @@ def verify(store: Store, number: int | None, progress: Progress) -> dict[str, An
 def _repeats(version: Version) -> Iterator[_Problem]:
     for path, *_ in version.repeated_shards():
         yield _Problem(path, "the version lists it twice")
-    # Only equal stamps can be one file. A source that the recipe lacks was left behind by a rename.
+    # Only equal fingerprints can be one file. A source that the recipe lacks was left behind by a rename.
     names: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
     for unit in version.units:
         for part in unit.parts:
-            names[part.stamp][unit.source, part.file] = None
+            names[part.fingerprint][unit.source, part.file] = None
     for alike in (alike for alike in names.values() if len(alike) > 1):
         seen: dict[Hashable, list[tuple[str, str]]] = defaultdict(list)
         for source, name in alike:
@@ -139,7 +139,7 @@ def _check_shard(store: Store, recipe: Recipe, shard: Shard) -> list[_Problem]:
         try:
             if isinstance(file, MdsFile):
                 mds.check(contents[path], file.details, recipe.mds)
-            rows = stored.decode(store, recipe, shard, file, stored.inflated(file, contents.pop(path)))
+            rows = stored.decode(store, recipe, shard, file, stored.decompressed(file, contents.pop(path)))
         except Exception as error:  # any decoder's complaint about these bytes
             problems.append(_Problem(path, f"it cannot be decoded: {describe(error)}", mark=True))
             continue

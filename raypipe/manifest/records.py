@@ -80,7 +80,7 @@ class Part(Struct, frozen=True, omit_defaults=True, gc=False):
     """An input file, or a range of it: bytes for lines of text, rows for Parquet, or records."""
 
     file: str
-    stamp: str  # size and ETag or modification time
+    fingerprint: str = field(name="stamp")  # size and ETag or modification time
     bytes: Natural  # this part's share of the file's size
     start: Natural = 0
     stop: Natural | None = None
@@ -214,7 +214,7 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
         """None if every record and token that went in was either written or counted as dropped."""
         counts = self.counts
         left_out = counts.bad_records + sum(counts.dropped_documents.values())
-        books = {
+        accounts = {
             "records": (counts.records, sum(shard.documents for shard in self.shards), left_out),
             "tokens": (
                 counts.text_tokens + counts.special_tokens + counts.repeated_tokens,
@@ -222,7 +222,7 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
                 sum(counts.dropped_tokens.values()),
             ),
         }
-        for what, (read, written, dropped) in books.items():
+        for what, (read, written, dropped) in accounts.items():
             if read != written + dropped:
                 return f"{read:,} {what} went in, but {written:,} were written and {dropped:,} dropped"
         return None

@@ -11,21 +11,21 @@ from raypipe.errors import InputChangedError, RaypipeError, StorageError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import Unit, Version
-from raypipe.pipeline.cluster import Connection, check_address
-from raypipe.pipeline.execute import execute
-from raypipe.pipeline.inflating import discard, piece_tasks
-from raypipe.pipeline.output import check_output
-from raypipe.pipeline.plan import Plan
-from raypipe.pipeline.prepare import Setup
-from raypipe.pipeline.progress import Progress
-from raypipe.pipeline.publish import LostFileError, OvertakenError, publish
+from raypipe.pipeline.executors.ray_cluster import Connection, check_address
+from raypipe.pipeline.executors.ray_data import execute
+from raypipe.pipeline.decompress import discard, piece_tasks
+from raypipe.pipeline.publishing.output import check_output
+from raypipe.pipeline.planning.plan import BuildPlan
+from raypipe.pipeline.planning.prepare import Setup
+from raypipe.display.progress import Progress
+from raypipe.pipeline.publishing.publish import LostFileError, OvertakenError, publish
 from raypipe.pipeline.runs import Run
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Job
-from raypipe.pipeline.views import write_stand_in, write_views
+from raypipe.pipeline.publishing.views import write_stand_in, write_views
 from raypipe.stats import version_notes
 
-_MOST_SETBACKS = 3
+_MAX_SETBACKS = 3
 
 
 def run_build(config: Config, rebuild: bool, show_progress: bool) -> Dataset:
@@ -86,7 +86,7 @@ class _Build:
         except StorageError as error:  # it must hide neither a success nor the cause of a failure
             self._progress.say(f"The record of this run was not stored. {error}")
 
-    def _until_published(self) -> tuple[Plan, Version, Inventory]:
+    def _until_published(self) -> tuple[BuildPlan, Version, Inventory]:
         setbacks = 0
         while True:
             try:
@@ -95,7 +95,7 @@ class _Build:
                 self._progress.say("Another run published first. Planning again.")
             except (InputChangedError, LostFileError) as error:
                 changed = isinstance(error, InputChangedError)
-                if (setbacks := setbacks + 1) < _MOST_SETBACKS:
+                if (setbacks := setbacks + 1) < _MAX_SETBACKS:
                     self._progress.say(f"{error if changed else 'A finished shard is gone.'} Planning again.")
                 elif changed:
                     raise RaypipeError(
@@ -105,7 +105,7 @@ class _Build:
                 else:
                     raise
 
-    def _round(self) -> tuple[Plan, Version, Inventory]:
+    def _round(self) -> tuple[BuildPlan, Version, Inventory]:
         stages = self._run.stages
         self._progress.stage("Listing inputs")
         with stages("plan"):
@@ -128,28 +128,28 @@ class _Build:
             write_views(self._store, version, inventory, self._progress.say, recheck=self._rebuild)
         return plan, version, inventory
 
-    def _tokenized(self, job: Job, plan: Plan) -> list[Unit]:
+    def _tokenized(self, job: Job, plan: BuildPlan) -> list[Unit]:
         steps: list[Unit | Task] = []
-        inflated = list(plan.inflated)
+        decompressed = list(plan.decompressed)
         for step, unit in zip(plan.steps, self._build(job, plan, plan.steps), strict=True):
             if isinstance(step, Task) and step.is_uncut:
-                inflated.append((step, unit.parts))
+                decompressed.append((step, unit.parts))
                 self._run.built.remove(step.key)
                 steps += piece_tasks(job.recipe, step, unit.parts)
             else:
                 steps.append(unit)
         units = self._build(job, plan, plan.reuse.with_finished(steps))
-        for task, parts in inflated:
+        for task, parts in decompressed:
             discard(self._store, job.recipe, task, parts)
         return units
 
-    def _build(self, job: Job, plan: Plan, steps: Sequence[Unit | Task]) -> list[Unit]:
+    def _build(self, job: Job, plan: BuildPlan, steps: Sequence[Unit | Task]) -> list[Unit]:
         # Files to inflate go first, since more work waits for them.
         tasks = sorted((step for step in steps if isinstance(step, Task)), key=lambda task: not task.is_uncut)
         built = self._execute(job, plan, tasks) if tasks else {}
         return [step if isinstance(step, Unit) else built[step.key] for step in steps]
 
-    def _execute(self, job: Job, plan: Plan, tasks: Sequence[Task]) -> dict[str, Unit]:
+    def _execute(self, job: Job, plan: BuildPlan, tasks: Sequence[Task]) -> dict[str, Unit]:
         root = self._store.root
         # First of all writes: it marks the folder as ours, and finds out early if we may not write.
         self._run.store(root, self._run.record("running"))
@@ -162,7 +162,7 @@ class _Build:
         self._clear_marks(plan, (file.path for unit in built.values() for file in unit.files))
         return built
 
-    def _clear_marks(self, plan: Plan, whole: Iterable[str]) -> None:
+    def _clear_marks(self, plan: BuildPlan, whole: Iterable[str]) -> None:
         for mark in set(map(layout.damage, whole)) & plan.inventory.files.keys():
             (self._store.root / mark).remove()
 

@@ -12,7 +12,7 @@ from raypipe.config import ParquetConfig, ReadConfig
 from raypipe.formats import lengths, mds, megatron, parquet
 from raypipe.manifest.records import Part, Recipe
 from raypipe.packing import cut
-from raypipe.pipeline.readers.base import Request, is_utf8
+from raypipe.pipeline.readers.base import ReadRequest, is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
 from raypipe.pipeline.tasks import Task, splits_by_bytes
 from raypipe.pipeline.unit import Attempt, Job, Repacking
@@ -79,7 +79,7 @@ def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]
         index = int(np.searchsorted(starts, position, side="right")) - 1
         part, file = pieces[index]
         if part.records:  # only the top of such a file is at hand
-            part = Part(file.name, file.stamp, file.size)
+            part = Part(file.name, file.fingerprint, file.size)
         elif part.bytes > _SPOT_BYTES and splits_by_bytes(file, reading):
             start = part.start + position - int(starts[index])
             part = msgspec.structs.replace(part, start=start, stop=min(start + _SPOT_BYTES, file.size))
@@ -95,7 +95,7 @@ def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]
 def _spot(job: Job, task: Task, encoder: Encoder) -> _Spot | None:
     attempt = Attempt(job, task, encoder, Stopwatch())
     (request,) = attempt.reader.requests
-    request.inflate_ahead = 1 << 14  # so that the position in a compressed file tells what was used
+    request.decompress_ahead = 1 << 14  # so that the position in a compressed file tells what was used
     started = time.monotonic()
     chunks = attempt.reader.chunks()  # kept, since dropping it closes the file
     chunk = next(chunks, None)
@@ -123,7 +123,7 @@ def _stored_spot(job: Job, task: Task) -> _Spot:
     return _Spot(len(documents.input_ids.values) / size, (time.monotonic() - started) / size, documents, 0)
 
 
-def _input_read(request: Request, task: Task, text_bytes: int) -> float:
+def _input_read(request: ReadRequest, task: Task, text_bytes: int) -> float:
     """The bytes of the file that the text read so far took up."""
     (part,), (file,) = task.parts, task.files
     if file.format == "mds" or (request.line_bytes and not file.codec and is_utf8(request.config)):

@@ -11,17 +11,17 @@ from typing import Any
 from raypipe.config import Config
 from raypipe.manifest.records import Unit, Version
 from raypipe.pipeline.estimate import estimate
-from raypipe.pipeline.output import check_output
-from raypipe.pipeline.plan import Plan
-from raypipe.pipeline.prepare import Setup
-from raypipe.pipeline.progress import Progress
-from raypipe.pipeline.publish import has_settings
+from raypipe.pipeline.publishing.output import check_output
+from raypipe.pipeline.planning.plan import BuildPlan
+from raypipe.pipeline.planning.prepare import Setup
+from raypipe.display.progress import Progress
+from raypipe.pipeline.publishing.publish import has_settings
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Job
 from raypipe.timing import Stopwatch
 
 _LISTED = 100
-_MOST_UNITS = 10_000  # a driver needs minutes just to hand out more
+_MAX_UNITS = 10_000  # a driver needs minutes just to hand out more
 
 
 def preview(config: Config, rebuild: bool) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
     published = [unit.key for unit in previous.tokenized] if previous else []
     number = previous.number if previous else 0
     is_same = previous and not plan.checked and _is_published(previous, job, final, is_drawn)
-    scale = math.ceil(len(plan.tasks) / _MOST_UNITS)
+    scale = math.ceil(len(plan.tasks) / _MAX_UNITS)
     at_once = workers if any(task.is_uncut for task in plan.tasks) else min(workers, len(plan.tasks))
     return {
         "output": str(job.store.root),
@@ -82,7 +82,7 @@ def _source(job: Job, steps: Sequence[Unit | Task]) -> dict[str, Any]:
     return {**figures, "input_bytes": sum(task.bytes for task in reading), **asdict(estimate(job, reading))}
 
 
-def _reasons(plan: Plan, published: set[str]) -> list[dict[str, Any]]:
+def _reasons(plan: BuildPlan, published: set[str]) -> list[dict[str, Any]]:
     files: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for step in plan.steps:
         for part in step.parts:

@@ -13,20 +13,20 @@ from raypipe.errors import RaypipeError, describe
 from raypipe.hashing import fingerprint
 from raypipe.manifest import layout
 from raypipe.manifest.records import Part, Recipe
-from raypipe.pipeline.inputs import InputFile
+from raypipe.pipeline.sources.inputs import InputFile
 from raypipe.pipeline.readers import json_items
 from raypipe.pipeline.readers.base import is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
 from raypipe.pipeline.readers.registry import has_raw_records
 from raypipe.prefetch import prefetched
 
-_INFLATION = 3  # about what text gains when decompressed
-_MOST_FILES = 10_000  # each costs a request, however small it is
+_COMPRESSION_RATIO = 3  # about what text gains when decompressed
+_MAX_FILES = 10_000  # each costs a request, however small it is
 # A reader that starts inside a row group must decode it from its top, so a group is cut only so often.
-_MOST_CUTS_PER_GROUP = 8
+_MAX_CUTS_PER_GROUP = 8
 # Inflating into pieces costs a write and a read. It pays if a file would otherwise keep the other workers
 # waiting, being a large part of its source, or would lose much work in a kill.
-_LEAST_PIECES, _MOST_STREAMS, _MOST_UNITS_PER_STREAM = 2, 64, 128
+_MIN_PIECES, _MAX_STREAMS, _MAX_UNITS_PER_STREAM = 2, 64, 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ def task_key(recipe: Recipe, source: str, parts: Sequence[Part]) -> str:
 
 
 def piece_path(recipe: Recipe, source: str, part: Part) -> str:
-    key = [recipe.sources[source], part.file, part.stamp, part.start, part.stop]
+    key = [recipe.sources[source], part.file, part.fingerprint, part.start, part.stop]
     return layout.piece(fingerprint([*key, recipe.rebuilds] if recipe.rebuilds else key))
 
 
@@ -88,25 +88,25 @@ def cut(
             return _row_ranges(file, config, unit_bytes)
         if splits_by_bytes(file, config):
             ranges = _even_ranges(file.size, -(-file.size // unit_bytes))
-            return [Part(file.name, file.stamp, stop - start, start, stop) for start, stop in ranges]
+            return [Part(file.name, file.fingerprint, stop - start, start, stop) for start, stop in ranges]
         in_pieces = has_raw_records(file.format, config) and _weight(file) > largest_stream
-        return [Part(file.name, file.stamp, file.size, records=in_pieces)]
+        return [Part(file.name, file.fingerprint, file.size, records=in_pieces)]
 
-    share = sum(map(_weight, files)) // _MOST_STREAMS
-    largest_stream = max(_LEAST_PIECES * unit_bytes, min(share, _MOST_UNITS_PER_STREAM * unit_bytes))
+    share = sum(map(_weight, files)) // _MAX_STREAMS
+    largest_stream = max(_MIN_PIECES * unit_bytes, min(share, _MAX_UNITS_PER_STREAM * unit_bytes))
     large = [file for file in files if _weight(file) > unit_bytes]
     must_look = any(file.format in ("parquet", "json") for file in large)
     cuts = prefetched(parts_of, large, threads=16, depth=64) if must_look else map(parts_of, large)
     bundle: list[tuple[Part, InputFile]] = []
     weight = 0
     for file in files:
-        if bundle and (weight + _weight(file) > unit_bytes or len(bundle) == _MOST_FILES):
+        if bundle and (weight + _weight(file) > unit_bytes or len(bundle) == _MAX_FILES):
             yield bundle
             bundle, weight = [], 0
         if _weight(file) > unit_bytes:
             yield from ([(part, file)] for part in next(cuts))
         else:
-            bundle.append((Part(file.name, file.stamp, file.size), file))
+            bundle.append((Part(file.name, file.fingerprint, file.size), file))
             weight += _weight(file)
     if bundle:
         yield bundle
@@ -120,7 +120,7 @@ def splits_by_bytes(file: InputFile, config: ReadConfig) -> bool:
 
 
 def _weight(file: InputFile) -> int:
-    return file.size * (_INFLATION if file.codec or file.format == "parquet" else 1)
+    return file.size * (_COMPRESSION_RATIO if file.codec or file.format == "parquet" else 1)
 
 
 def _even_ranges(total: int, count: int) -> Iterator[tuple[int, int]]:
@@ -137,11 +137,11 @@ def _row_ranges(file: InputFile, config: ReadConfig, unit_bytes: int) -> list[Pa
     cuts, row, held = {0}, 0, 0
     for rows, size in groups:
         if held + size > unit_bytes:
-            count = max(1, min(-(-size // unit_bytes), _MOST_CUTS_PER_GROUP))
+            count = max(1, min(-(-size // unit_bytes), _MAX_CUTS_PER_GROUP))
             cuts.update(row + start for start, _ in _even_ranges(rows, count))
             held = 0
         row, held = row + rows, held + size
     return [
-        Part(file.name, file.stamp, file.size * stop // row - file.size * start // row, start, stop)
+        Part(file.name, file.fingerprint, file.size * stop // row - file.size * start // row, start, stop)
         for start, stop in pairwise(sorted(cuts | {row}))
-    ] or [Part(file.name, file.stamp, file.size)]
+    ] or [Part(file.name, file.fingerprint, file.size)]

@@ -13,24 +13,24 @@ from raypipe.errors import RaypipeError
 from raypipe.formats import origins
 from raypipe.manifest.records import Counts, Recipe, Unit
 from raypipe.manifest.store import Store
-from raypipe.pipeline.chunks import Chunk
-from raypipe.pipeline.corrections import REVISION
-from raypipe.pipeline.drawing import run_draw
-from raypipe.pipeline.fields import Fields
-from raypipe.pipeline.inflating import inflate
-from raypipe.pipeline.inputs import InputFile
-from raypipe.pipeline.limits import limit
-from raypipe.pipeline.quotas import Draw
-from raypipe.pipeline.reading import UnitReader
-from raypipe.pipeline.repacking import read_documents
+from raypipe.pipeline.steps.base import Documents
+from raypipe.pipeline.planning.corrections import REVISION
+from raypipe.pipeline.pack import run_draw
+from raypipe.pipeline.documents.fields import Fields
+from raypipe.pipeline.decompress import decompress
+from raypipe.pipeline.sources.inputs import InputFile
+from raypipe.pipeline.documents.limits import limit
+from raypipe.pipeline.selection.quotas import Draw
+from raypipe.pipeline.documents.reading import UnitReader
+from raypipe.pipeline.sources.raypipe_dataset import read_documents
 from raypipe.pipeline.tasks import Task, piece_path
-from raypipe.pipeline.tokenizing import tokenize
+from raypipe.pipeline.documents.tokenizing import tokenize
 from raypipe.pipeline.writing import ShardWriter, assign_splits
 from raypipe.rows import Ints, Ragged, Rows
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.encoder import Encoder, cached_encoder
 from raypipe.tokenize.guard import MismatchError
-from raypipe.tokenize.segments import StretchError
+from raypipe.tokenize.segments import UnbrokenTextError
 from raypipe.tokenize.spec import TokenizerSpec
 
 OnFile = Callable[[str], None] | None
@@ -59,18 +59,18 @@ def run_unit(job: Job, task: Task, watch: Stopwatch | None = None, on_file: OnFi
         unit = run_draw(job.store, job.recipe, task, watch)
     elif task.is_uncut:
         with watch("inflate"):
-            return inflate(job.store, job.recipe, task, _reader(job, task, Counts()), job.unit_bytes)
+            return decompress(job.store, job.recipe, task, _reader(job, task, Counts()), job.unit_bytes)
     elif task.files[0].stored:
         unit = Repacking(job, task, watch).run(None, on_file)
     else:
         unit = _tokenized(job, task, watch, on_file)
-    check_books(unit)
+    check_accounts(unit)
     with watch("write"):
         job.store.commit(unit)
     return unit
 
 
-def check_books(unit: Unit) -> None:
+def check_accounts(unit: Unit) -> None:
     if imbalance := unit.imbalance():
         raise RaypipeError(
             f"The counts for {unit.parts[0].file} do not balance: {imbalance}. Nothing was published. "
@@ -156,7 +156,7 @@ class Attempt(_Work):
     def documents(self, on_file: OnFile) -> Iterator[dict[str, Rows]]:
         return map(self.tokenized, self._watch.each("read", self.reader.chunks(on_file)))
 
-    def tokenized(self, chunk: Chunk) -> dict[str, Rows]:
+    def tokenized(self, chunk: Documents) -> dict[str, Rows]:
         recipe, reader = self._job.recipe, self.reader
         with self._watch("tokenize"):
             while True:
@@ -165,7 +165,7 @@ class Attempt(_Work):
                         chunk, self._encoder, recipe, self.counts, reader.config.max_stretch_bytes
                     )
                     break
-                except StretchError as error:
+                except UnbrokenTextError as error:
                     chunk = reader.without(chunk, error.index, self._too_long(error.size))
             split_of = assign_splits(Ragged.from_bytes_array(chunk.texts), recipe.splits)[places]
             return self._by_split(documents, split_of)

@@ -9,7 +9,7 @@ from typing import Any
 from raypipe.errors import InputChangedError, RaypipeError, describe, scrub
 from raypipe.manifest import layout
 from raypipe.manifest.records import Unit
-from raypipe.pipeline.crashes import CrashWatch
+from raypipe.pipeline.executors.ray_crashes import CrashWatch
 from raypipe.pipeline.tasks import Task
 from raypipe.pipeline.unit import Job, run_unit
 from raypipe.storage import faults

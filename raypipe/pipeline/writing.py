@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from raypipe.manifest.records import Counts, Recipe, Shard
 from raypipe.manifest.store import Store
 from raypipe.packing import cut
-from raypipe.pipeline.shard_files import ShardFiles, in_portions
+from raypipe.pipeline.publishing.shard_files import ShardFiles, in_portions
 from raypipe.pipeline.tasks import Task
 from raypipe.rows import Ragged, Rows
 from raypipe.timing import Stopwatch

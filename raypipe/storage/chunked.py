@@ -10,7 +10,7 @@ from typing import Any
 
 from raypipe.errors import StorageError
 from raypipe.prefetch import prefetched
-from raypipe.storage.location import Location, stamp
+from raypipe.storage.location import Location, file_fingerprint
 
 PART_BYTES = 16 << 20
 
@@ -79,7 +79,7 @@ def _write_s3(file: Location, parts: Iterable[bytes], size: int) -> None:
             call("complete_multipart_upload", UploadId=upload, MultipartUpload={"Parts": sent})
         except StorageError:  # if only the reply was lost, the retry found the upload gone
             after = file.info()
-            if not after or after["size"] != size or (before and stamp(before) == stamp(after)):
+            if not after or after["size"] != size or (before and file_fingerprint(before) == file_fingerprint(after)):
                 raise
     except BaseException:
         with contextlib.suppress(StorageError):

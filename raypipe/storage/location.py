@@ -28,7 +28,7 @@ _STAMP_KEYS = ("ETag", "etag", "blob_id", "mtime", "last_modified", "updated", "
 _TIME_KEYS = ("LastModified", "mtime", "last_modified", "created")
 
 
-def stamp(info: Info) -> str:
+def file_fingerprint(info: Info) -> str:
     """Changes whenever the file does."""
     marker = next((info[key] for key in _STAMP_KEYS if info.get(key)), "")
     return f"{info['size']}:" + str(marker).strip('"')
@@ -194,12 +194,12 @@ class Location:
 
         return self.look_up("read", fetch, None if retries is None else retries + 1)
 
-    def read_stamped(self, size: int) -> tuple[bytes, str]:
-        """A small file, and its stamp at the time. S3 tells both in one request."""
+    def read_with_fingerprint(self, size: int) -> tuple[bytes, str]:
+        """A small file, and its fingerprint at the time. S3 tells both in one request."""
         if "s3" in self.fs.protocol:
             content, info = self.look_up("read", lambda fs: s3.read_with_info(fs, self.path, size))
-            return content, stamp(info)
-        return self.read(0, size) if size else b"", stamp(self.info() or {"size": None})
+            return content, file_fingerprint(info)
+        return self.read(0, size) if size else b"", file_fingerprint(self.info() or {"size": None})
 
     def read_if_present(self) -> bytes | None:
         with contextlib.suppress(MissingFileError):

@@ -8,7 +8,7 @@ import traceback
 from raypipe.config import load_config
 from raypipe.errors import ConfigError, RaypipeError, describe, scrub
 from raypipe.pipeline.build import run_build
-from raypipe.pipeline.cluster import connected
+from raypipe.pipeline.executors.ray_cluster import connected
 from raypipe.submission.follow import RESULT
 
 

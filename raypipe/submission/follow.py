@@ -12,7 +12,7 @@ from typing import Any
 from raypipe.display import printable
 from raypipe.errors import ConfigError, RaypipeError, describe
 from raypipe.submission.jobs_api import CONNECT_SECONDS, JobsApi
-from raypipe.submission.request import Request
+from raypipe.submission.request import JobRequest
 
 # The Jobs API returns only a log, so the job's last word is a line of it.
 RESULT = "raypipe-result "
@@ -20,7 +20,7 @@ RESULT = "raypipe-result "
 _POLL_SECONDS = 1.0
 
 
-def run_job(request: Request, address: str | None, show_log: bool) -> dict[str, Any]:
+def run_job(request: JobRequest, address: str | None, show_log: bool) -> dict[str, Any]:
     """The build's summary. An interrupt or SIGTERM stops the job before it goes on to the caller."""
 
     def say(message: str) -> None:

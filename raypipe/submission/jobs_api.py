@@ -13,7 +13,7 @@ import tenacity
 import yaml
 
 from raypipe.errors import ConfigError, RaypipeError, describe, redact, scrub
-from raypipe.submission.request import Request
+from raypipe.submission.request import JobRequest
 
 Result = TypeVar("Result")
 
@@ -53,7 +53,7 @@ class JobsApi:
         except Exception as error:
             raise RaypipeError(f"Cannot use the Jobs API at {self.name}: {_cause(error)}") from None
 
-    def running(self, request: Request) -> tuple[str, bool]:
+    def running(self, request: JobRequest) -> tuple[str, bool]:
         """The id of this build's running job and True, or the id for its next job and False."""
         prefix = f"{request.name}-"
         jobs = {
@@ -66,7 +66,7 @@ class JobsApi:
         is_running = last > 0 and not jobs[last].status.is_terminal()
         return f"{prefix}{last if is_running else last + 1}", is_running
 
-    def start(self, request: Request, job_id: str) -> None:
+    def start(self, request: JobRequest, job_id: str) -> None:
         """Sends this very code, so the nodes need only its dependencies."""
         with tempfile.TemporaryDirectory(prefix="raypipe-") as folder:
             Path(folder, "job.yaml").write_bytes(yaml.safe_dump(request.settings, encoding="utf-8"))

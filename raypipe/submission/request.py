@@ -24,7 +24,7 @@ _SENSITIVE = re.compile(r"secret|token|pass|auth|cookie|header|credential|connec
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
     settings: dict[str, Any]
     rebuild: bool
     requirements: list[str]  # for Ray to install on each node
@@ -36,7 +36,7 @@ class Request:
         return f"raypipe-{fingerprint([self.settings, self.rebuild])[:12]}"
 
 
-def make_request(config: Config, rebuild: bool, install: bool) -> Request:
+def make_request(config: Config, rebuild: bool, install: bool) -> JobRequest:
     settings = _given(config)
     settings.get("ray", {}).pop("address", None)  # the job uses the cluster that it runs on
     withheld: list[str] = []
@@ -57,7 +57,7 @@ def make_request(config: Config, rebuild: bool, install: bool) -> Request:
         elif os.path.exists(os.path.expanduser(source["dataset"])):
             source["dataset"] = _absolute(source["dataset"])
     _check_values(settings, "")
-    return Request(settings, rebuild, requirements() if install else [], withheld)
+    return JobRequest(settings, rebuild, requirements() if install else [], withheld)
 
 
 def requirements() -> list[str]:

@@ -15,7 +15,7 @@ from raypipe.tokenize.fast import UnsupportedError
 from raypipe.tokenize.guard import GuardedEngine
 from raypipe.tokenize.partly_plain import PartlyPlain
 from raypipe.tokenize.reference import JsonReference, encode, load_reference
-from raypipe.tokenize.segments import Segmenter, StretchError
+from raypipe.tokenize.segments import Segmenter, UnbrokenTextError
 from raypipe.tokenize.spec import TokenizerSpec, TokenRules
 
 _LONG_TOKENS = 2000
@@ -37,7 +37,7 @@ class Encoder:
     def engine(self) -> str:
         return self._guarded.name if self._guarded else self._reference.library
 
-    def encode(self, texts: pa.LargeStringArray, most_bytes: float = math.inf) -> tuple[Ragged, int]:
+    def encode(self, texts: pa.LargeStringArray, max_bytes: float = math.inf) -> tuple[Ragged, int]:
         """Ids without special tokens, and how many of the texts the guard sent to the reference.
 
         Raises StretchError if more than `most_bytes` of one would have to be tokenized at once.
@@ -45,7 +45,7 @@ class Encoder:
         if not len(texts):
             return Ragged.from_lists([], np.uint32), 0
         utf8 = Ragged.from_bytes_array(texts)
-        is_long = utf8.lengths > min(segments.SEGMENT_BYTES, most_bytes)
+        is_long = utf8.lengths > min(segments.SEGMENT_BYTES, max_bytes)
         if not is_long.any():
             return self._encode_whole(texts)
         results = []
@@ -54,12 +54,12 @@ class Encoder:
         ):
             try:
                 results.append(
-                    self._encode_long(utf8[start].data, most_bytes)
+                    self._encode_long(utf8[start].data, max_bytes)
                     if is_long[start]
                     else self._encode_whole(texts[start:stop])
                 )
-            except StretchError as error:
-                raise StretchError(error.size, int(start)) from None
+            except UnbrokenTextError as error:
+                raise UnbrokenTextError(error.size, int(start)) from None
         if len(results) == 1:
             return results[0]
         ids = Ragged.concat([ids for ids, _ in results], self._spec.rules.dtype)
@@ -68,7 +68,7 @@ class Encoder:
     def _encode_whole(self, texts: pa.LargeStringArray) -> tuple[Ragged, int]:
         return self._guarded.encode(texts) if self._guarded else (encode(self._reference, texts), 0)
 
-    def _encode_long(self, utf8: memoryview, most_bytes: float) -> tuple[Ragged, int]:
+    def _encode_long(self, utf8: memoryview, max_bytes: float) -> tuple[Ragged, int]:
         on_reference = []
 
         def encode_segment(segment: memoryview) -> NDArray[Any]:
@@ -76,7 +76,7 @@ class Encoder:
             on_reference.append(count)
             return ids.values.astype(self._spec.rules.dtype)
 
-        values = np.concatenate(self._segmenter.encode(utf8, encode_segment, most_bytes))
+        values = np.concatenate(self._segmenter.encode(utf8, encode_segment, max_bytes))
         return Ragged(values, offsets_of([len(values)])), max(on_reference)
 
     @cached_property

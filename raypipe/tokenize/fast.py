@@ -13,7 +13,7 @@ from raypipe.tokenize.screen import Screen
 # An engine's word cache only grows. It is dropped when the process is this large, though not so
 # often that warming it up again would dominate.
 _MEMORY_LIMIT = 900_000_000
-_LEAST_BYTES_PER_CACHE = 32_000_000
+_MIN_BYTES_PER_CACHE = 32_000_000
 
 
 class UnsupportedError(Exception):
@@ -45,7 +45,7 @@ class FastEngine:
             raise UnsupportedError(describe(error)) from error
 
     def encode(self, texts: pa.LargeStringArray) -> Ragged:
-        is_due = self._bytes_cached > _LEAST_BYTES_PER_CACHE * self._reload_cost
+        is_due = self._bytes_cached > _MIN_BYTES_PER_CACHE * self._reload_cost
         if is_due and psutil.Process().memory_info().rss > _MEMORY_LIMIT:
             self._tokenizer = None  # first, so that there are never two
             self._tokenizer, self._bytes_cached = self._load(), 0

@@ -13,7 +13,7 @@ from raypipe.tokenize.spec import TokenizerSpec
 
 # The reference is some 50 times slower, so a sample of 1% would cost a third of the run.
 SAMPLE_SHARE = 0.002
-_LEAST_SAMPLE_BYTES = 1000
+_MIN_SAMPLE_BYTES = 1000
 
 _PROBES = [
     "The quick brown fox doesn't jump; THEY'LL see it's 3.14159, 1,000,000 or 2024-01-02.",
@@ -64,7 +64,7 @@ class GuardedEngine:
     def _encode_sampled(self, texts: pa.LargeStringArray) -> Ragged:
         ids, utf8 = self._fast.encode(texts), Ragged.from_bytes_array(texts)
         total = len(utf8.values)
-        budget = min(total, max(_LEAST_SAMPLE_BYTES, int(total * SAMPLE_SHARE)))
+        budget = min(total, max(_MIN_SAMPLE_BYTES, int(total * SAMPLE_SHARE)))
         chance = random.Random(total)
         whole, excerpts = [], []
         while budget > 0:
@@ -77,9 +77,9 @@ class GuardedEngine:
                 start = min(position - utf8.offsets[index], len(text) - budget)
                 excerpts.append(text[start : start + budget].tobytes().decode(errors="ignore"))
             budget -= len(text)
-        stretches = pa.array(excerpts, pa.large_string())
-        sample = pa.concat_arrays([texts.take(np.array(whole, np.int64)), stretches])
-        if not self._agrees(sample, Ragged.concat([ids.take(whole), self._fast.encode(stretches)])):
+        excerpted = pa.array(excerpts, pa.large_string())
+        sample = pa.concat_arrays([texts.take(np.array(whole, np.int64)), excerpted])
+        if not self._agrees(sample, Ragged.concat([ids.take(whole), self._fast.encode(excerpted)])):
             raise MismatchError
         return ids
 

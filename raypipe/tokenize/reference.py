@@ -188,8 +188,8 @@ class SentencePieceReference:
     def _encode_around_controls(self, text: str) -> list[int]:
         """sentencepiece never reads a control token in text, so it gets the stretches between them."""
         ids: list[int] = []
-        for index, stretch in enumerate(self._control_pattern.split(text)):
-            ids += [self.control_tokens[stretch]] if index % 2 else self.processor.encode(stretch)
+        for index, between in enumerate(self._control_pattern.split(text)):
+            ids += [self.control_tokens[between]] if index % 2 else self.processor.encode(between)
         return ids
 
     def decode(self, ids: list[int]) -> str:

@@ -66,9 +66,9 @@ class Screen:
     _PREFIX_BYTES = 3
 
     def __init__(
-        self, strings: Collection[str], code_points: CodePoints | None = None, most_bytes: int = sys.maxsize
+        self, strings: Collection[str], code_points: CodePoints | None = None, max_bytes: int = sys.maxsize
     ) -> None:
-        self._code_points, self._most_bytes = code_points, most_bytes
+        self._code_points, self._max_bytes = code_points, max_bytes
         self._pattern = "|".join("".join(f"\\x{{{ord(c):x}}}" for c in string) for string in strings)
         encoded = [string.encode() for string in strings]
         self._first_bytes = {string[0] for string in encoded}
@@ -79,7 +79,7 @@ class Screen:
 
     def flags(self, texts: pa.LargeStringArray) -> NDArray[np.bool_]:
         utf8 = Ragged.from_bytes_array(texts)
-        flagged = utf8.lengths > self._most_bytes
+        flagged = utf8.lengths > self._max_bytes
 
         def documents_at(positions: Ints) -> NDArray[np.intp]:
             return np.unique(np.searchsorted(utf8.offsets, positions, side="right") - 1)
@@ -103,7 +103,7 @@ def find_code_points(data: NDArray[np.uint8], table: CodePoints) -> Ints:
     positions = np.flatnonzero(data >= 0xC0)
     lead = data[positions]
     points = (lead & np.where(lead >= 0xE0, 0x0F, 0x1F)).astype(np.int32)
-    for depth, least_lead in enumerate((0xC0, 0xE0, 0xF0), 1):
+    for depth, min_lead in enumerate((0xC0, 0xE0, 0xF0), 1):
         following = data.take(positions + depth, mode="clip") & 0x3F
-        points = np.where(lead >= least_lead, points << 6 | following, points)
+        points = np.where(lead >= min_lead, points << 6 | following, points)
     return positions[table[points]]

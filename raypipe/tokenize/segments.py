@@ -24,7 +24,7 @@ _SHARED_TOKENS = 2
 _TRIES = 50  # in each segment
 
 
-class StretchError(Exception):
+class UnbrokenTextError(Exception):
     """More of a text than is allowed would have to be tokenized at once."""
 
     def __init__(self, size: int, index: int = 0) -> None:
@@ -44,15 +44,15 @@ class Segmenter:
         self._pattern = re.compile(pattern) if pattern else None
 
     def encode(
-        self, utf8: memoryview, encode: Callable[[memoryview], NDArray[Any]], most_bytes: float
+        self, utf8: memoryview, encode: Callable[[memoryview], NDArray[Any]], max_bytes: float
     ) -> list[NDArray[Any]]:
         """The ids, in parts."""
         ids_between = cache(lambda start, stop: encode(utf8[start.context : stop.position]))
         first, last, cuts = _Cut(0, 0), _Cut(len(utf8), len(utf8)), list(self._cuts(utf8))
         while True:
             spans = list(pairwise([first, *cuts, last]))
-            if (longest := max(stop.position - start.position for start, stop in spans)) > most_bytes:
-                raise StretchError(longest)
+            if (longest := max(stop.position - start.position for start, stop in spans)) > max_bytes:
+                raise UnbrokenTextError(longest)
             parts = [ids_between(*span) for span in spans]
             sound = [cut for cut, sides in zip(cuts, pairwise(parts), strict=True) if _holds(cut, *sides)]
             if sound == cuts:

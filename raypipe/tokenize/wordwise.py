@@ -16,7 +16,7 @@ from raypipe.tokenize.reference import JsonReference
 from raypipe.tokenize.screen import Screen, unsettled_for_bert
 
 _NAME = "tokie"
-_MOST_BYTES = 1 << 21  # it needs 170 bytes for each of a long word, twice what the reference does
+_MAX_BYTES = 1 << 21  # it needs 170 bytes for each of a long word, twice what the reference does
 _RELOAD_COST = 4  # it takes seconds to load a large vocabulary
 
 # tokie guesses a tokenizer's kind from its settings, and does not follow them one by one.
@@ -41,11 +41,11 @@ def from_json(definition: Definition, plain: bool, reference: JsonReference) -> 
     kind, specials = definition["model"]["type"], {token["id"] for token in definition["added_tokens"]}
     if kind == "WordPiece":
         _check_wordpiece(definition)
-        screen = Screen([*suspects, "\x7f"], unsettled_for_bert(), _MOST_BYTES)
+        screen = Screen([*suspects, "\x7f"], unsettled_for_bert(), _MAX_BYTES)
     else:
         require(kind == "Unigram", f"it is a {kind} model")
         _check_unigram(definition, specials)
-        screen = Screen(suspects, None, _MOST_BYTES)
+        screen = Screen(suspects, None, _MAX_BYTES)
     own: Definition = (hide_special_tokens(definition) if plain else definition) | {"added_tokens": []}
     return FastEngine(
         _NAME, partial(_load, json.dumps(own)), partial(_encode, reference), screen, _RELOAD_COST

@@ -45,8 +45,8 @@ class Batch:
 
     @classmethod
     def of(cls, texts: Sequence[str | bytes | None], numbers: Sequence[int]) -> "Batch":
-        if len(texts) == 1 and isinstance(book := texts[0], bytes):  # checked, and not copied
-            utf8 = Ragged(np.frombuffer(book, np.uint8), offsets_of([len(book)]))
+        if len(texts) == 1 and isinstance(only := texts[0], bytes):  # checked, and not copied
+            utf8 = Ragged(np.frombuffer(only, np.uint8), offsets_of([len(only)]))
             return cls(utf8.to_bytes_array().cast(pa.large_string()), numbers)
         return cls(pa.array(texts, pa.large_string()), numbers)
 
@@ -62,7 +62,7 @@ class Records:
 
 
 @dataclass
-class Request:
+class ReadRequest:
     """A range of one file to read."""
 
     location: Location
@@ -78,13 +78,13 @@ class Request:
     by_record: bool = False  # whether the range counts lines or items, and not bytes
     piece: Location | None = None  # may hold the records of such a range
     content: bytes | None = None  # the whole file, if it was fetched ahead
-    inflated_size: int | None = None  # of an MDS shard, by its index
+    decompressed_size: int | None = None  # of an MDS shard, by its index
     is_array: bool = field(default=False, init=False)  # set by the reader: records are JSON items, not lines
     extent: int = field(default=0, init=False)  # set by the reader: the lines or rows passed so far
     # For estimates, which must know how much of the file those took up.
     line_bytes: int = field(default=0, init=False)
     stream: BinaryIO | None = field(default=None, init=False)
-    inflate_ahead: int = field(default=1 << 20, init=False)
+    decompress_ahead: int = field(default=1 << 20, init=False)
 
     def setting(self, key: str) -> str:
         return f"sources.{self.source}.{key}"
@@ -114,7 +114,7 @@ class Request:
         )
         self.stream = file
         if self.codec and self.size:
-            return io.BufferedReader(CODECS[self.codec](file), self.inflate_ahead)
+            return io.BufferedReader(CODECS[self.codec](file), self.decompress_ahead)
         return file
 
     def open_exact(self) -> Any:

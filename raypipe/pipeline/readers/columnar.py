@@ -6,12 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, ReadRequest, UnreadableError
 from raypipe.pipeline.readers.padding import Unpadding
 from raypipe.rows import offsets_of, spans
 from raypipe.storage import Location
 
-_MOST_ROWS = 8192
+_MAX_ROWS = 8192
 _TEXT_TYPES = (
     *(pa.string(), pa.large_string(), pa.string_view()),
     *(pa.binary(), pa.large_binary(), pa.binary_view()),
@@ -36,14 +36,14 @@ def _row_groups(metadata: pq.FileMetaData, text_field: str) -> list[tuple[int, i
     ]
 
 
-def read_parquet(request: Request) -> Iterator[Batch | Records]:
+def read_parquet(request: ReadRequest) -> Iterator[Batch | Records]:
     file = pq.ParquetFile(request.open_exact(), buffer_size=2 * BATCH_BYTES, pre_buffer=False)
     columns, convert = _converter(file.schema_arrow, request)
     groups = _row_groups(file.metadata, request.config.text_field)
     starts = offsets_of([rows for rows, _ in groups])
     for group, start, stop in spans(starts, request.start, request.stop or int(starts[-1])):
         rows, size = groups[group]
-        batch_rows = max(1, min(_MOST_ROWS, BATCH_BYTES * rows // max(1, size)))
+        batch_rows = max(1, min(_MAX_ROWS, BATCH_BYTES * rows // max(1, size)))
         position = 0
         for batch in file.iter_batches(batch_rows, [group], columns, use_threads=False):
             low, high = max(0, start - position), min(len(batch), stop - position)
@@ -53,7 +53,7 @@ def read_parquet(request: Request) -> Iterator[Batch | Records]:
                 break
 
 
-def read_arrow(request: Request) -> Iterator[Batch | Records]:
+def read_arrow(request: ReadRequest) -> Iterator[Batch | Records]:
     with request.open() as stream:
         is_file = stream.read(6) == b"ARROW1"  # otherwise a stream, as `datasets` writes
         stream.seek(0)
@@ -64,7 +64,7 @@ def read_arrow(request: Request) -> Iterator[Batch | Records]:
 
 
 def _converter(
-    schema: pa.Schema, request: Request
+    schema: pa.Schema, request: ReadRequest
 ) -> tuple[list[str], Callable[[pa.RecordBatch], Batch | Records]]:
     """The columns to read, and what to make of them."""
     if request.fields:
@@ -76,12 +76,12 @@ def _converter(
     return [request.config.text_field], lambda batch: _texts(batch, keys, request)
 
 
-def _numbers(batch: pa.RecordBatch, request: Request) -> range:
+def _numbers(batch: pa.RecordBatch, request: ReadRequest) -> range:
     request.extent += len(batch)
     return range(request.extent - len(batch) + 1, request.extent + 1)
 
 
-def _field_keys(schema: pa.Schema, request: Request) -> list[str]:
+def _field_keys(schema: pa.Schema, request: ReadRequest) -> list[str]:
     wanted = request.config.text_field
     keys = [wanted] if wanted in schema.names else wanted.split(".")
     kind, prefix = pa.struct(schema), ""
@@ -97,7 +97,7 @@ def _field_keys(schema: pa.Schema, request: Request) -> list[str]:
     return keys
 
 
-def _texts(batch: pa.RecordBatch, keys: list[str], request: Request) -> Batch:
+def _texts(batch: pa.RecordBatch, keys: list[str], request: ReadRequest) -> Batch:
     column = pc.struct_field(batch[keys[0]], keys[1:]) if keys[1:] else batch[keys[0]]
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()

@@ -29,10 +29,10 @@ class _Streams(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while len(buffer) and (data := self._input()) is not None:
-            if inflated := self._stream.decompress(data, len(buffer)):
-                buffer[: len(inflated)] = inflated
-                self._position += len(inflated)
-                return len(inflated)
+            if decompressed := self._stream.decompress(data, len(buffer)):
+                buffer[: len(decompressed)] = decompressed
+                self._position += len(decompressed)
+                return len(decompressed)
         return 0
 
     def _input(self) -> bytes | None:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import Any
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, ReadRequest, UnreadableError
 
 _SEPARATORS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
-_MOST_SEPARATORS = 5_000_000  # each cell takes up to 60 bytes
+_MAX_SEPARATORS = 5_000_000  # each cell takes up to 60 bytes
 _TOP_LINES, _TOP_CHARACTERS = 30, 100_000
 
 
-def read_delimited(request: Request) -> Iterator[Batch | Records]:
+def read_delimited(request: ReadRequest) -> Iterator[Batch | Records]:
     def batch() -> Batch | Records:
         texts = [] if request.fields else [record[request.config.text_field] for record in records]
         return Records(records, numbers) if request.fields else Batch.of(texts, numbers)
@@ -29,7 +29,7 @@ def read_delimited(request: Request) -> Iterator[Batch | Records]:
     yield batch()
 
 
-def _records(request: Request) -> Iterator[tuple[int, dict[str, str]]]:
+def _records(request: ReadRequest) -> Iterator[tuple[int, dict[str, str]]]:
     config = request.config
     delimiter = config.delimiter or ("\t" if request.format == "tsv" else ",")
     csv.field_size_limit(2**31 - 1)
@@ -41,8 +41,8 @@ def _records(request: Request) -> Iterator[tuple[int, dict[str, str]]]:
             if (size := size + len(line)) > config.max_record_bytes:
                 cause = f"{request.too_large()} A quote that is never closed has that effect too."
                 raise UnreadableError(cause, request.extent + 1)
-            if (separators := separators + line.count(delimiter)) > _MOST_SEPARATORS:
-                cause = f"the row holds more than {_MOST_SEPARATORS:,} separators."
+            if (separators := separators + line.count(delimiter)) > _MAX_SEPARATORS:
+                cause = f"the row holds more than {_MAX_SEPARATORS:,} separators."
                 raise UnreadableError(cause, request.extent + 1)
             yield line
 
@@ -77,7 +77,7 @@ def _records(request: Request) -> Iterator[tuple[int, dict[str, str]]]:
             ) from None
 
 
-def _open(request: Request) -> io.TextIOWrapper:
+def _open(request: ReadRequest) -> io.TextIOWrapper:
     return io.TextIOWrapper(request.open_utf8(), "utf-8-sig", newline="")
 
 
@@ -91,7 +91,7 @@ def _column(header: list[str], wanted: str) -> int | None:
     return matches[0] if matches else None
 
 
-def _columns(header: list[str], request: Request) -> dict[str, int] | None:
+def _columns(header: list[str], request: ReadRequest) -> dict[str, int] | None:
     """None if no document could be made of them."""
     outer = (name.partition(".")[0] for name in request.fields)  # its cell may hold JSON
     wanted = [*request.fields, *outer] or [request.config.text_field]
@@ -99,7 +99,7 @@ def _columns(header: list[str], request: Request) -> dict[str, int] | None:
     return found if any(found.keys() >= set(fields) for fields in request.config.layouts.values()) else None
 
 
-def _misplaced_header(delimiter: str, request: Request) -> str | None:
+def _misplaced_header(delimiter: str, request: ReadRequest) -> str | None:
     """For a file that is being refused: the settings under which one of its first lines is the header."""
     with _open(request) as file:
         lines = io.StringIO(file.read(_TOP_CHARACTERS), newline="").readlines()[:_TOP_LINES]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, Request, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, ReadRequest, UnreadableError
 from raypipe.rows import Ints
 
 HEAD_BYTES = 4096
@@ -78,7 +78,7 @@ class _Item:
         return found
 
 
-def items_in(request: Request, bracket: bytes, lines: list[int] | None = None) -> Iterator[Raw]:
+def items_in(request: ReadRequest, bracket: bytes, lines: list[int] | None = None) -> Iterator[Raw]:
     """`lines`, if given, gets the line on which each item starts."""
     scanner, item, is_array = Scanner(), _Item(request.config.max_record_bytes), bracket == b"["
     line = 1

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from raypipe.pipeline.readers.base import CR_ALONE, Batch, Records, Request, UnreadableError
+from raypipe.pipeline.readers.base import CR_ALONE, Batch, Records, ReadRequest, UnreadableError
 from raypipe.pipeline.readers.json_items import Scanner, count_values
 from raypipe.pipeline.readers.raw import raw_batches
 from raypipe.pipeline.readers.values import (
@@ -26,8 +26,8 @@ from raypipe.pipeline.readers.values import (
 )
 
 _REFUSED = (msgspec.MsgspecError, ValueError, RecursionError)
-_MOST_VALUES = 5_000_000  # where a record is parsed whole, each takes up to 100 bytes
-_BOOK_BYTES = 4 << 20
+_MAX_VALUES = 5_000_000  # where a record is parsed whole, each takes up to 100 bytes
+_LONG_LINE_BYTES = 4 << 20
 _SPACE = re.compile(b" ")
 _OBJECTS = msgspec.json.Decoder(dict[str, Any])
 
@@ -41,22 +41,22 @@ def _decoder(text_field: str, kind: Any = str | None) -> tuple[Callable[[bytes],
     return msgspec.json.Decoder(kind).decode, attrgetter(".".join(["value"] * len(keys)))
 
 
-def read_jsonl(request: Request) -> Iterator[Batch | Records]:
+def read_jsonl(request: ReadRequest) -> Iterator[Batch | Records]:
     for numbers, lines in raw_batches(request):
-        if len(lines) > 1 and len(lines[-1]) > _BOOK_BYTES:  # a batch ends with the line that overfills it
+        if len(lines) > 1 and len(lines[-1]) > _LONG_LINE_BYTES:  # a batch ends with the line that overfills it
             yield _decoded(numbers[:-1], lines[:-1], request)
             numbers, lines[:-1] = numbers[-1:], []
         yield _decoded(numbers, lines, request)
 
 
-def _decoded(numbers: Sequence[int], lines: list[bytes], request: Request) -> Batch | Records:
+def _decoded(numbers: Sequence[int], lines: list[bytes], request: ReadRequest) -> Batch | Records:
     decode, value_of = (_whole, dict) if request.fields else _decoder(request.config.text_field)
     values: list[Any] = []
     kept = []
     for number, line in zip(numbers, lines, strict=True):
         try:
-            is_book = len(line) > _BOOK_BYTES and not request.fields
-            values.append(_book(line, request) if is_book else value_of(decode(line)))
+            is_long = len(line) > _LONG_LINE_BYTES and not request.fields
+            values.append(_long_text(line, request) if is_long else value_of(decode(line)))
         except _REFUSED:
             if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
@@ -71,14 +71,14 @@ def _decoded(numbers: Sequence[int], lines: list[bytes], request: Request) -> Ba
     return Records(values, kept) if request.fields else Batch.of(values, kept)
 
 
-def _book(line: bytes, request: Request) -> bytes:
+def _long_text(line: bytes, request: ReadRequest) -> bytes:
     """The text as UTF-8, decoded a part at a time: with one emoji, a whole str takes 4 bytes a character."""
     decode, value_of = _decoder(request.config.text_field, msgspec.Raw)
     if (quoted := memoryview(value_of(decode(line))))[0] != ord('"'):
         raise ValueError
     text, start, end = io.BytesIO(), 1, len(quoted) - 1
     while start < end:
-        space = _SPACE.search(quoted, start + _BOOK_BYTES)  # never inside an escape or a character
+        space = _SPACE.search(quoted, start + _LONG_LINE_BYTES)  # never inside an escape or a character
         stop = space.start() if space else end
         text.write(msgspec.json.decode(b'"%b"' % bytes(quoted[start:stop])).encode())
         start = stop
@@ -86,7 +86,7 @@ def _book(line: bytes, request: Request) -> bytes:
 
 
 def _has_too_many_values(line: bytes) -> bool:
-    return len(line) > _MOST_VALUES and count_values(line) > _MOST_VALUES
+    return len(line) > _MAX_VALUES and count_values(line) > _MAX_VALUES
 
 
 def _whole(line: bytes) -> dict[str, Any]:
@@ -95,10 +95,10 @@ def _whole(line: bytes) -> dict[str, Any]:
     return _OBJECTS.decode(line)
 
 
-def _parse_slowly(line: bytes, number: int, request: Request) -> dict[str, Any]:
+def _parse_slowly(line: bytes, number: int, request: ReadRequest) -> dict[str, Any]:
     """For a line that the strict decoder refused: Python writes NaN, and errors must name their cause."""
     if _has_too_many_values(line):
-        raise BadRecordError(f"the record holds more than {_MOST_VALUES:,} values.")
+        raise BadRecordError(f"the record holds more than {_MAX_VALUES:,} values.")
     try:
         value = json.loads(line.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -130,7 +130,7 @@ def _is_unfinished(line: bytes) -> bool:
     return scanner.depth > 0
 
 
-def _text(record: dict[str, Any], request: Request) -> str | None:
+def _text(record: dict[str, Any], request: ReadRequest) -> str | None:
     if (value := find(record, request.config.text_field)) is ABSENT:
         raise BadRecordError(missing(record, request))
     return as_text(request.config.text_field, value)

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, Request
+from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, ReadRequest
 
 
-def lines_in(request: Request) -> Iterator[Raw]:
+def lines_in(request: ReadRequest) -> Iterator[Raw]:
     """With their endings."""
     position, stop = (0, None) if request.by_record else (request.start, request.stop)
     end, limit = stop or sys.maxsize, request.config.max_record_bytes
@@ -38,17 +38,17 @@ def _some_lines(file: BinaryIO, size: int, limit: int) -> list[bytes]:
     return lines
 
 
-def _pass_line(file: BinaryIO, most: int) -> int:
+def _pass_line(file: BinaryIO, max_bytes: int) -> int:
     """Reads to the end of the line, or some way past `most` bytes, and says how far that was."""
     passed = 0
-    while passed < most and (part := file.readline(BATCH_BYTES)):
+    while passed < max_bytes and (part := file.readline(BATCH_BYTES)):
         passed += len(part)
         if part.endswith(b"\n"):
             break
     return passed
 
 
-def lines_before(request: Request) -> int:
+def lines_before(request: ReadRequest) -> int:
     """How many lines start before the range. It reads all of them, so it is only for an error message."""
     end = request.start - 1
     ranges = ((at, min(at + BATCH_BYTES, end)) for at in range(0, end, BATCH_BYTES))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from raypipe.formats.mds_columns import described, locate
-from raypipe.formats.mds_index import inflate
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, Request, UnreadableError
+from raypipe.formats.mds_index import decompress
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, ReadRequest, UnreadableError
 
 _NUMBERS = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -18,7 +18,7 @@ _NUMBERS = (
 )
 
 
-def _decoder(name: str, encoding: str, request: Request) -> Callable[[bytes], Any]:
+def _decoder(name: str, encoding: str, request: ReadRequest) -> Callable[[bytes], Any]:
     """Never for a pickle."""
     if encoding == "str":
         return bytes.decode
@@ -32,10 +32,10 @@ def _decoder(name: str, encoding: str, request: Request) -> Callable[[bytes], An
     )
 
 
-def read_mds(request: Request) -> Iterator[Batch | Records]:
+def read_mds(request: ReadRequest) -> Iterator[Batch | Records]:
     data, field = request.content or request.location.read(), request.config.text_field
     if request.codec:
-        data = inflate(data, request.codec, request.inflated_size)
+        data = decompress(data, request.codec, request.decompressed_size)
     rows, columns = described(data)
     encodings, places = {column.name: column.encoding for column in columns}, locate(data, rows, columns)
     if not request.fields and field not in encodings:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from raypipe.pipeline.readers import json_items, pieces
-from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, Request
+from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, ReadRequest
 from raypipe.pipeline.readers.lines import lines_in
 from raypipe.rows import offsets_of
 
 
-def raw_batches(request: Request) -> Iterator[tuple[Sequence[int], list[bytes]]]:
+def raw_batches(request: ReadRequest) -> Iterator[tuple[Sequence[int], list[bytes]]]:
     """The caller may empty each list, which frees its memory."""
     for batch in _in_range(request) if request.by_record else from_top(request):
         numbers: Sequence[int] = range(request.extent + 1, request.extent + len(batch) + 1)
@@ -25,21 +25,21 @@ def raw_batches(request: Request) -> Iterator[tuple[Sequence[int], list[bytes]]]
             yield numbers, records
 
 
-def from_top(request: Request) -> Iterator[Raw]:
+def from_top(request: ReadRequest) -> Iterator[Raw]:
     """Of the file, or of a range of bytes."""
     bracket = _bracket(request)
     request.is_array = bracket is not None
     return json_items.items_in(request, bracket) if bracket else lines_in(request)
 
 
-def _bracket(request: Request) -> bytes | None:
+def _bracket(request: ReadRequest) -> bytes | None:
     if request.format != "json" or (request.stop is not None and not request.by_record):
         return None
     with replace(request).open_utf8() as file:
         return json_items.opening(file.read(json_items.HEAD_BYTES))
 
 
-def _in_range(request: Request) -> Iterator[Raw]:
+def _in_range(request: ReadRequest) -> Iterator[Raw]:
     if request.piece and (piece := pieces.read(request.piece)):
         request.is_array, records = piece
         batch_of = offsets_of([len(record or b"") for record in records])[:-1] // BATCH_BYTES
@@ -56,7 +56,7 @@ def _in_range(request: Request) -> Iterator[Raw]:
             return
 
 
-def line_of_item(request: Request, number: int) -> int:
+def line_of_item(request: ReadRequest, number: int) -> int:
     """It reads the file again, so it is only for an error message."""
     lines: list[int] = []
     for _ in json_items.items_in(replace(request), _bracket(request) or b"[", lines):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from raypipe.config import ReadConfig
-from raypipe.pipeline.readers.base import Batch, Records, Request
+from raypipe.pipeline.readers.base import Batch, Records, ReadRequest
 from raypipe.pipeline.readers.columnar import read_arrow, read_parquet
 from raypipe.pipeline.readers.compression import CODECS
 from raypipe.pipeline.readers.delimited import read_delimited
@@ -11,7 +11,7 @@ from raypipe.pipeline.readers.jsonl import read_jsonl
 from raypipe.pipeline.readers.mds import read_mds
 from raypipe.pipeline.readers.text import read_text
 
-READERS: dict[str, Callable[[Request], Iterator[Batch | Records]]] = {
+READERS: dict[str, Callable[[ReadRequest], Iterator[Batch | Records]]] = {
     "jsonl": read_jsonl,
     "json": read_jsonl,
     "parquet": read_parquet,

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, CR_ALONE, Batch, Records, Request, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, CR_ALONE, Batch, Records, ReadRequest, UnreadableError
 from raypipe.pipeline.readers.raw import raw_batches
 from raypipe.pipeline.readers.values import undecodable
 
 
-def read_text(request: Request) -> Iterator[Batch | Records]:
+def read_text(request: ReadRequest) -> Iterator[Batch | Records]:
     if request.config.sample_by == "document":
         yield _whole_file(request)
     else:
@@ -19,7 +19,7 @@ def read_text(request: Request) -> Iterator[Batch | Records]:
             yield _lines(numbers, lines, request)
 
 
-def _whole_file(request: Request) -> Batch | Records:
+def _whole_file(request: ReadRequest) -> Batch | Records:
     data, request.extent = bytearray(), 1
     with request.open_utf8() as file:
         while block := file.read(BATCH_BYTES):
@@ -33,7 +33,7 @@ def _whole_file(request: Request) -> Batch | Records:
     return _batch([_decode(data, [1], request)], [1], request)
 
 
-def _lines(numbers: Sequence[int], lines: list[bytes], request: Request) -> Batch | Records:
+def _lines(numbers: Sequence[int], lines: list[bytes], request: ReadRequest) -> Batch | Records:
     text = _decode(b"".join(lines), numbers, request)
     lines.clear()
     if request.start == 0 and numbers[-1] == 1 and "\r" in text.rstrip() and not text.endswith("\n"):
@@ -41,13 +41,13 @@ def _lines(numbers: Sequence[int], lines: list[bytes], request: Request) -> Batc
     return _batch(text.removesuffix("\n").split("\n"), numbers, request)
 
 
-def _batch(texts: list[str], numbers: Sequence[int], request: Request) -> Batch | Records:
+def _batch(texts: list[str], numbers: Sequence[int], request: ReadRequest) -> Batch | Records:
     if request.fields:
         return Records([{request.config.text_field: text} for text in texts], numbers)
     return Batch.of(texts, numbers)
 
 
-def _decode(data: bytes | bytearray, numbers: Sequence[int], request: Request) -> str:
+def _decode(data: bytes | bytearray, numbers: Sequence[int], request: ReadRequest) -> str:
     try:
         return (data.replace(b"\r\n", b"\n") if b"\r" in data else data).decode()
     except UnicodeDecodeError as error:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from raypipe.pipeline.readers.base import Request
+from raypipe.pipeline.readers.base import ReadRequest
 
 ABSENT = object()
 CUT_OFF = "the file ends in the middle of a record, so it seems to be cut off. Download or write it again."
@@ -14,7 +14,7 @@ class BadRecordError(Exception):
     """The message gives the cause."""
 
 
-def undecodable(error: UnicodeError, request: Request) -> str:
+def undecodable(error: UnicodeError, request: ReadRequest) -> str:
     """The cause. Only at the end of a file can a character lack its last bytes with nothing following."""
     is_cut = getattr(error, "reason", "") in ("unexpected end of data", "truncated data")
     return CUT_OFF if is_cut else request.wrong_encoding()
@@ -34,7 +34,7 @@ def find(record: dict[str, Any], name: str) -> Any:
     return None if value != value else value  # pandas writes NaN for what is missing
 
 
-def missing(record: dict[str, Any], request: Request) -> str:
+def missing(record: dict[str, Any], request: ReadRequest) -> str:
     """Names the fields at the depth where the way to the wanted one ends."""
     value, prefix = record, ""
     for key in [*request.config.layouts.values()][-1][0].split(".")[:-1]:

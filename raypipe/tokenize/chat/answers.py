@@ -7,7 +7,7 @@ from functools import cached_property
 
 from raypipe.tokenize.chat.dialect import Dialect
 from raypipe.tokenize.chat.messages import Conversation, UnfitConversationError
-from raypipe.tokenize.chat.parts import Outline, Part, Tagged, has_stray_end, split_reasoning
+from raypipe.tokenize.chat.parts import Outline, MessagePart, Tagged, has_stray_end, split_reasoning
 from raypipe.tokenize.chat.tags import Tags
 
 _TAGS = Tags()
@@ -57,11 +57,11 @@ class Answers:
 
     def _without_context(self, marked: list[int], turns: list[int]) -> list[int]:
         """The template marks every answer, also one that the record says is not to be learned."""
-        stretches, messages = list(zip(marked[::2], marked[1::2], strict=True)), self._conversation.messages
+        spans, messages = list(zip(marked[::2], marked[1::2], strict=True)), self._conversation.messages
 
         def holding(turn: int) -> set[tuple[int, int]]:
             places = [self._positions[part] for part in self._by_message.get(turn, ())]
-            return {(start, stop) for start, stop in stretches if any(start <= at < stop for at in places)}
+            return {(start, stop) for start, stop in spans if any(start <= at < stop for at in places)}
 
         unwanted: set[tuple[int, int]] = set()
         for turn in range(self._conversation.first, len(messages)):
@@ -69,7 +69,7 @@ class Answers:
                 if not (own := holding(turn)) or any(own & holding(other) for other in turns):
                     raise _not_shown(turn)
                 unwanted |= own
-        return [bound for stretch in stretches if stretch not in unwanted for bound in stretch]
+        return [bound for span in spans if span not in unwanted for bound in span]
 
     def _turn(self, turn: int) -> Iterator[int]:
         text, conversation = self._text, self._conversation
@@ -89,8 +89,8 @@ class Answers:
         yield from bounds
 
     @cached_property
-    def _by_message(self) -> dict[int, list[Part]]:
-        parts: dict[int, list[Part]] = {}
+    def _by_message(self) -> dict[int, list[MessagePart]]:
+        parts: dict[int, list[MessagePart]] = {}
         for part in self._positions:
             parts.setdefault(part.message, []).append(part)
         return parts

@@ -29,7 +29,7 @@ _THINK_START, _THINK_END = re.compile(r"(<think>|<\|channel>)"), re.compile(r"(<
 _OPENING = re.compile(r"\s*(?:<[\w|]+>\s*(?=\S))?")
 
 
-class Part(NamedTuple):
+class MessagePart(NamedTuple):
     message: int  # -1 for the record's tools
     kind: Kind
     name: str  # for errors
@@ -40,14 +40,14 @@ class Outline:
     """A rendered conversation, and where in it each part that the template wrote begins."""
 
     text: str
-    positions: dict[Part, int]
+    positions: dict[MessagePart, int]
 
 
 class Tagged:
     """A conversation with a tag in each of its parts, or only in those of the assistant."""
 
     def __init__(self, conversation: Conversation, only_answers: bool = False) -> None:
-        self.parts: list[Part] = []
+        self.parts: list[MessagePart] = []
         messages = [
             message if only_answers and message["role"] != "assistant" else self._message(at, message)
             for at, message in enumerate(conversation.messages)
@@ -68,11 +68,11 @@ class Tagged:
         text, found = _TAGS.removed(template.render(conversation, as_prompt))
         return Outline(text, {self.parts[number]: position for number, position in reversed(found)})
 
-    def _tag(self, part: Part) -> str:
+    def _tag(self, part: MessagePart) -> str:
         self.parts.append(part)
         return _TAGS.tag(len(self.parts) - 1)
 
-    def _value(self, value: Any, part: Part) -> Any:
+    def _value(self, value: Any, part: MessagePart) -> Any:
         """With a tag in each string that is not blank."""
         if isinstance(value, str) and value and not value.isspace():
             at = _OPENING.match(value).end()  # type: ignore[union-attr]
@@ -89,10 +89,10 @@ class Tagged:
             if message["role"] == "assistant":
                 message["content"] = self._answer(at, content)
             else:
-                message["content"] = self._value(content, Part(at, "text", "the content"))
+                message["content"] = self._value(content, MessagePart(at, "text", "the content"))
         for key in REASONING:
             if key in message:
-                message[key] = self._value(message[key], Part(at, "reasoning", "the reasoning"))
+                message[key] = self._value(message[key], MessagePart(at, "reasoning", "the reasoning"))
         if calls := message.get("tool_calls"):
             message["tool_calls"] = [self._call(at, number, call) for number, call in enumerate(calls, 1)]
         return message
@@ -102,23 +102,23 @@ class Tagged:
         pieces = _THINK_END.split(thinking)
         for index in range(0, len(pieces) - 1, 2):
             *before, reasoning = _THINK_START.split(pieces[index])
-            text = Part(at, "text", f"the text before reasoning block {index // 2 + 1}")
+            text = MessagePart(at, "text", f"the text before reasoning block {index // 2 + 1}")
             before[::2] = [self._value(each, text) for each in before[::2]]
             # Text that lies between two ends of reasoning is part of the answer.
-            own = Part(at, "reasoning", "the reasoning in the content") if before or not index else text
+            own = MessagePart(at, "reasoning", "the reasoning in the content") if before or not index else text
             pieces[index] = "".join(before) + self._value(reasoning, own)
         if core := answer.strip():
             start = len(answer) - len(answer.lstrip())
-            opening = self._tag(Part(at, "answer", "the content"))
-            closing = self._tag(Part(at, "answer_end", "the end of the content"))
+            opening = self._tag(MessagePart(at, "answer", "the content"))
+            closing = self._tag(MessagePart(at, "answer_end", "the end of the content"))
             answer = f"{answer[:start]}{opening}{core}{closing}{answer[start + len(core) :]}"
         return "".join(pieces) + answer
 
     def _call(self, at: int, number: int, call: dict[str, Any]) -> dict[str, Any]:
         function = function_of(call)
-        name, arguments = function["name"] + self._tag(Part(at, "call", f"tool call {number}")), {}
+        name, arguments = function["name"] + self._tag(MessagePart(at, "call", f"tool call {number}")), {}
         for key, value in function["arguments"].items():
-            part = Part(at, "call", f"the argument {key!a:.60} of tool call {number}")
+            part = MessagePart(at, "call", f"the argument {key!a:.60} of tool call {number}")
             tagged = self._value(value, part)
             arguments[key if self.parts[-1] is part else f"{key}{self._tag(part)}"] = tagged
         return with_function(call, name=name, arguments=arguments)
@@ -127,7 +127,7 @@ class Tagged:
         """Only its name, since templates write as much of a schema as their model knows."""
         if not (isinstance(tool, dict) and isinstance(name := function_of(tool).get("name"), str)):
             return tool
-        return with_function(tool, name=name + self._tag(Part(-1, "tool", f"tool {number}")))
+        return with_function(tool, name=name + self._tag(MessagePart(-1, "tool", f"tool {number}")))
 
 
 def split_reasoning(content: str) -> tuple[str, str]:
@@ -159,10 +159,10 @@ def check_complete(
             untagged.append("content")
         for key in untagged:
             if _gives(template, conversation.with_message(at, message | {key: ""}), text):
-                dropped.append(Part(at, "text", f'the field "{key}"'))
+                dropped.append(MessagePart(at, "text", f'the field "{key}"'))
     is_tagged = any(part.kind == "tool" for part in tagged.parts)
     if conversation.tools and not is_tagged and _gives(template, replace(conversation, tools=None), text):
-        dropped.append(Part(-1, "tool", "all"))
+        dropped.append(MessagePart(-1, "tool", "all"))
     if dropped:
         raise UnfitConversationError(_cause(dropped[0], messages, template))
 
@@ -174,7 +174,7 @@ def _gives(template: Dialect, conversation: Conversation, text: str) -> bool:
         return False
 
 
-def _cause(part: Part, messages: list[Message], template: Dialect) -> str:
+def _cause(part: MessagePart, messages: list[Message], template: Dialect) -> str:
     whole = 'the field "tools"'
     if part.kind != "tool":
         whole = f"message {part.message + 1} (role {messages[part.message]['role']!a:.60})"

@@ -1,0 +1,1 @@
+"""What particular trainers need, a file for each."""

@@ -1,0 +1,1 @@
+"""Rows to the tensors of a batch."""

@@ -1,0 +1,69 @@
+"""The shards that a rank has open. Each is fetched ahead of its first step and let go after its last."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from raypipe.loader.shards.catalog import Catalog
+from raypipe.loader.shards.fetching import OpenShard
+from raypipe.loader.sampling.order import SHARD, UNTIL
+from raypipe.loader.sampling.steps import Step
+
+_THREADS = 16
+_MAX_BYTES_AHEAD = 512 << 20
+_STEPS_BETWEEN_SWEEPS = 8
+
+
+class PendingShard:
+    """A shard that is open, or on its way."""
+
+    def __init__(self, pool: ThreadPoolExecutor, catalog: Catalog, number: int) -> None:
+        self.shard: OpenShard | None = None  # quicker to look at than the future
+        self.future = pool.submit(self._open, catalog, number)
+
+    def _open(self, catalog: Catalog, number: int) -> OpenShard:
+        self.shard = catalog.open(number)
+        return self.shard
+
+
+class OpenShards:
+    """For one pass. `kept` are shards that the pass before left open."""
+
+    def __init__(self, catalog: Catalog, kept: dict[int, PendingShard]) -> None:
+        self._catalog, self._shards, self._until = catalog, kept, dict.fromkeys(kept, -1)
+        self._pool = ThreadPoolExecutor(_THREADS, "raypipe-fetch")
+
+    def with_shards(
+        self, steps: Iterable[Step], max_rows: float, max_steps: float
+    ) -> Iterator[tuple[Step, list[PendingShard]]]:
+        """Each step with its picks' shards, while those of so many later rows or steps are on their way."""
+        ahead: deque[tuple[Step, list[PendingShard], int]] = deque()
+        rows = size = handed = 0
+        for step in steps:
+            ahead.append((step, *self._request(step)))
+            rows, size = rows + len(step.samples), size + ahead[-1][2]
+            while rows > max_rows or len(ahead) > max_steps or size > _MAX_BYTES_AHEAD:
+                first, shards, fetched = ahead.popleft()
+                rows, size, handed = rows - len(first.samples), size - fetched, handed + 1
+                if fetched or handed % _STEPS_BETWEEN_SWEEPS == 0:
+                    for number in [number for number, until in self._until.items() if until < first.floor]:
+                        del self._until[number], self._shards[number]
+                yield first, shards
+        yield from ((step, shards) for step, shards, _ in ahead)
+
+    def _request(self, step: Step) -> tuple[list[PendingShard], int]:
+        """Also gives the bytes of the shards that were not open yet."""
+        shards, size, known, untils = [], 0, self._shards, self._until
+        for number, until in zip(step.samples[:, SHARD].tolist(), step.samples[:, UNTIL].tolist(), strict=True):
+            if (pending := known.get(number)) is None:
+                pending = known[number] = PendingShard(self._pool, self._catalog, number)
+                size += self._catalog.shards[number][1].raw.bytes
+            if until > untils.get(number, -1):
+                untils[number] = until
+            shards.append(pending)
+        return shards, size
+
+    def close(self) -> dict[int, PendingShard]:
+        """Gives those that are open."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        return {number: pending for number, pending in self._shards.copy().items() if pending.shard}

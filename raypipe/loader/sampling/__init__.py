@@ -1,0 +1,1 @@
+"""Which rows each rank gets in each step. Nothing here reads tokens."""

@@ -1,0 +1,1 @@
+"""The shards that a loader reads: their catalog, fetching and cache."""

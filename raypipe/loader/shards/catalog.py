@@ -1,0 +1,119 @@
+"""The shards of all of a loader's streams, by number: their rows, and the lengths of those."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.errors import ConfigError
+from raypipe.formats import lengths as lengths_file
+from raypipe.formats.mds_columns import TokenShard
+from raypipe.hashing import fingerprint
+from raypipe.manifest.store import Store
+from raypipe.prefetch import prefetched
+from raypipe.rows import Ints, offsets_of
+from raypipe.loader.shards.cache import Cache, remembered
+from raypipe.loader.shards.fetching import OpenShard, identity, naming, open_shard
+from raypipe.loader.shards.streams import Stream
+
+_KEPT_LENGTHS = 256
+_SAMPLED_SHARDS = 32
+_THREADS = 8
+
+
+class Catalog:
+    """Threads may share it, and it can be pickled."""
+
+    def __init__(self, streams: Sequence[Stream], cache_limit: int | None) -> None:
+        self.streams = streams
+        self.shards = [(stream, shard) for stream in streams for shard in stream.shards]
+        self.first_shards = offsets_of([len(stream.shards) for stream in streams])
+        self.stream_numbers = [number for number, stream in enumerate(streams) for _ in stream.shards]
+        if cache_limit is not None and cache_limit < (least := self._largest_fetched()):
+            raise ConfigError(
+                f"cache_limit is {cache_limit:,} bytes, and the largest shard needs {least:,}. "
+                "Raise it to at least that."
+            )
+        self._cache = Cache([stream.cache for stream in streams if stream.cache], cache_limit)
+        self.__setstate__({})
+
+    def _largest_fetched(self) -> int:
+        fetched = (shard for stream, shard in self.shards if stream.cache or not stream.folder.is_local)
+        return max((max(shard.raw.bytes, shard.stored.bytes) for shard in fetched), default=0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_lengths"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._lengths = lru_cache(_KEPT_LENGTHS)(self._read_lengths)
+
+    def open(self, number: int) -> OpenShard:
+        return open_shard(*self.shards[number], self._cache)
+
+    def describe(self, number: int, row: int) -> dict[str, Any]:
+        stream, shard = self.shards[number]
+        file = stream.folder / shard.stored.basename
+        return {"stream": stream.name, "source": shard.source or None, "shard": str(file), "row": row}
+
+    def lengths(self, shards: Ints, rows: Ints) -> Ints:
+        """The tokens in some rows."""
+        order = np.argsort(shards)
+        numbers, starts = np.unique(shards[order], return_index=True)
+        result = np.empty(len(rows), np.int64)
+        for found, chosen in zip(
+            self._all_lengths(numbers.tolist()), np.split(order, starts[1:]), strict=True
+        ):
+            result[chosen] = found[rows[chosen]]
+        return result
+
+    def longest(self, limit: int | None) -> tuple[int, int]:
+        """The shard and the row of the first among the longest rows, once they are cut at `limit`."""
+        caps = [
+            min(limit or 2**32, (stream.packing and stream.packing.seq_len) or 2**32)
+            for stream in self.streams
+        ]
+        best, place = 0, (0, 0)
+        for number, own in enumerate(prefetched(self._lengths, range(len(self.shards)), _THREADS, _THREADS)):
+            row = int(np.argmax(own >= min(int(own.max()), limit or 2**32)))
+            if (length := min(int(own[row]), limit or 2**32)) > best:
+                best, place = length, (number, row)
+            if best >= max(caps):
+                break
+        return place
+
+    def mean_length(self, stream: int, limit: int | None) -> float:
+        """Of rows that are cut at `limit`. It is exact if the records tell, or the shards are few."""
+        own = self.streams[stream]
+        longest = own.packing and own.packing.seq_len
+        if own.version and (limit is None or (longest and longest <= limit)):
+            return sum(shard.record.tokens for shard in own.shards if shard.record) / own.rows
+        numbers = range(self.first_shards[stream], self.first_shards[stream + 1])
+        sample = np.concatenate(self._all_lengths(numbers[:: -(-len(numbers) // _SAMPLED_SHARDS)]))
+        return float(sample.clip(None, limit or 2**31).mean())
+
+    def _all_lengths(self, numbers: Iterable[int]) -> list[NDArray[np.uint32]]:
+        with ThreadPoolExecutor(_THREADS, "raypipe-lengths") as pool:
+            return list(pool.map(self._lengths, numbers))
+
+    def _read_lengths(self, number: int) -> NDArray[np.uint32]:
+        stream, shard = self.shards[number]
+        with naming(stream, shard):
+            if shard.record:
+                return lengths_file.decode(Store(stream.folder).get(shard.record.lengths))
+            return self._scanned_lengths(number)
+
+    def _scanned_lengths(self, number: int) -> NDArray[np.uint32]:
+        """Other tools store no lengths, so a shard is read for them."""
+        stream, shard = self.shards[number]
+        name = fingerprint([identity(stream, shard), shard.column, stream.config.token_encoding_type])
+
+        def scan() -> bytes:
+            opened = self.open(number)
+            assert isinstance(opened, TokenShard)
+            return opened.lengths.tobytes()
+
+        return lengths_file.decode(remembered(name, 4 * shard.rows, scan))

@@ -1,0 +1,136 @@
+"""One shard, from wherever it is to rows in memory: download, check, inflate, cache and parse."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from raypipe.dataset import stored
+from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
+from raypipe.formats import mds
+from raypipe.formats.mds_columns import TextShard, TokenShard
+from raypipe.formats.mds_index import ShardBytes, File, decompress
+from raypipe.formats.mds_rows import LazyShard
+from raypipe.hashing import fingerprint
+from raypipe.manifest.store import Store
+from raypipe.rows import Rows
+from raypipe.storage import file_fingerprint
+from raypipe.loader.shards.cache import Cache, mapped
+from raypipe.loader.shards.streams import OWN_HASH, StreamShard, Stream
+
+_MAX_TABLED_ROWS = 100_000
+
+
+class DecodedShard:
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def row(self, number: int) -> tuple[memoryview, list[int] | None]:
+        return self._rows.input_ids[number].data, self._rows.seq_lengths[number].tolist()
+
+    def labels(self, number: int) -> memoryview:
+        return (self._rows.input_ids if self._rows.labels is None else self._rows.labels)[number].data
+
+
+OpenShard = TokenShard | LazyShard | DecodedShard | TextShard
+
+
+@contextlib.contextmanager
+def naming(stream: Stream, shard: StreamShard) -> Iterator[None]:
+    try:
+        yield
+    except MissingFileError as error:
+        advice = ". If gc took it, pin the version for as long as a run needs it." * bool(stream.version)
+        raise MissingFileError(f"{error}{advice}") from error
+    except (RaypipeError, MemoryError):
+        raise
+    except Exception as error:
+        file = stream.folder / shard.stored.basename
+        raise DamageError(f"Cannot read {file}: {describe(error)}") from error
+
+
+def open_shard(stream: Stream, shard: StreamShard, cache: Cache) -> OpenShard:
+    with naming(stream, shard):
+        data = _cached(stream, shard, cache, stream.cache) if stream.cache else _in_place(stream, shard)
+        if shard.kind == "rows" and stream.version and (record := shard.record):
+            store = Store(stream.folder)
+            return DecodedShard(
+                stored.decode(store, stream.version.recipe, record, stored.cheapest(store, record), data)
+            )
+        if stream.version and shard.rows > _MAX_TABLED_ROWS:
+            return LazyShard(data, shard.rows, stream.version.recipe.columns)
+        if shard.kind == "text":
+            return TextShard(data, shard.rows, shard.columns, shard.column)
+        assumed = stream.config.token_encoding_type or "int64"
+        return TokenShard(data, shard.rows, shard.columns, shard.column, assumed)
+
+
+def identity(stream: Stream, shard: StreamShard) -> str:
+    """Changes with the content. Without a hash, only the storage can tell of a shard that was rewritten."""
+    file = shard.stored
+    if file.hashes:
+        return fingerprint(file)
+    location = stream.folder / _present(stream, shard).basename
+    return fingerprint([str(location), file_fingerprint(location.info() or {"size": None})])
+
+
+def _present(stream: Stream, shard: StreamShard) -> File:
+    """mosaicml-streaming inflates an archive in place, and may then delete it."""
+    is_decompressed = stream.folder.is_local and os.path.exists((stream.folder / shard.raw.basename).path)
+    return shard.raw if is_decompressed and not stream.version else shard.stored
+
+
+def _fault(stream: Stream, file: File, data: ShardBytes, is_fresh: bool) -> str | None:
+    if len(data) != file.bytes:
+        return f"it is {'shorter' if len(data) < file.bytes else 'longer'} than {file.bytes:,} bytes"
+    name = stream.config.validate_hash
+    if stream.version and (name or is_fresh) and OWN_HASH in file.hashes:
+        name = OWN_HASH
+    if name and name in file.hashes and mds.hashes(data, [name])[name] != file.hashes[name]:
+        return f"its {name} hash is not that in its index"
+    return None
+
+
+def _checked(stream: Stream, file: File, data: ShardBytes, is_fresh: bool) -> ShardBytes:
+    if fault := _fault(stream, file, data, is_fresh):
+        raise DamageError(f"{stream.folder / file.basename} is damaged: {fault}.")
+    return data
+
+
+def _fetch(stream: Stream, file: File) -> ShardBytes:
+    location, config = stream.folder / file.basename, stream.config
+    if location.is_local and not stream.cache:
+        return _checked(stream, file, location.attempt("read", lambda _: mapped(location.path)), False)
+    return _checked(
+        stream, file, location.download(file.bytes, config.download_retry, config.download_timeout), True
+    )
+
+
+def _decompressed(stream: Stream, shard: StreamShard, archive: ShardBytes) -> ShardBytes:
+    return _checked(stream, shard.raw, decompress(archive, shard.compression or "", shard.raw.bytes), False)
+
+
+def _in_place(stream: Stream, shard: StreamShard) -> ShardBytes:
+    data = _fetch(stream, file := _present(stream, shard))
+    return data if file is shard.raw else _decompressed(stream, shard, data)
+
+
+def _cached(stream: Stream, shard: StreamShard, cache: Cache, folder: str) -> ShardBytes:
+    key = identity(stream, shard)
+
+    def kept(name: str, file: File) -> ShardBytes | None:
+        data = cache.read(folder, name)
+        return None if data is None or _fault(stream, file, data, False) else data
+
+    with cache.claim(folder, key):
+        if (data := kept(key, shard.raw)) is not None:
+            return data
+        if (file := _present(stream, shard)) is shard.raw:
+            data = _fetch(stream, file)
+        else:
+            if (archive := kept(f"{key}.zip", file)) is None:
+                archive = _fetch(stream, file)
+                if stream.config.keep_zip:
+                    cache.keep(folder, f"{key}.zip", archive)
+            data = _decompressed(stream, shard, archive)
+        cache.keep(folder, key, data)
+        return kept(key, shard.raw) or data

@@ -1,0 +1,1 @@
+"""A unit's documents: read, put through the steps, tokenized and held to the limits on length."""

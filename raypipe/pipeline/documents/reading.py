@@ -1,0 +1,174 @@
+"""Read all the parts of a unit as chunks of text, and say exactly where anything wrong was."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow.compute as pc
+
+from raypipe.config import ReadConfig
+from raypipe.errors import InputChangedError, RaypipeError, describe
+from raypipe.formats import origins
+from raypipe.manifest.records import BadRecord, Counts
+from raypipe.pipeline.steps.base import Documents, joined
+from raypipe.pipeline.documents.fields import Fields
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, UnreadableError
+from raypipe.pipeline.readers.lines import lines_before
+from raypipe.pipeline.readers.raw import line_of_item
+from raypipe.pipeline.readers.registry import COLUMNAR, READERS
+from raypipe.pipeline.readers.values import undecodable
+from raypipe.pipeline.tasks import Task
+from raypipe.prefetch import prefetched
+from raypipe.rows import Ragged
+from raypipe.storage import file_fingerprint
+
+_LISTED_BAD_RECORDS = 20
+# Remote files up to this size are fetched whole, so many at a time.
+_SMALL_BYTES, _FETCHES = 2 << 20, 32
+
+
+class UnitReader:
+    def __init__(
+        self, task: Task, config: ReadConfig, fields: Fields, skip_bad: bool, counts: Counts
+    ) -> None:
+        self._task, self._fields, self._skip_bad, self._counts = task, fields, skip_bad, counts
+        self.config = config
+        self.bad_records: list[BadRecord] = []
+        self.requests = [
+            ReadRequest(
+                *(
+                    file.location,
+                    file.size,
+                    file.format,
+                    file.codec,
+                    part.start,
+                    part.stop,
+                    task.source,
+                    config,
+                ),
+                reject=partial(self._reject, index),
+                fields=fields.wanted,
+                by_record=part.records,
+                decompressed_size=file.decompressed_size,
+            )
+            for index, (part, file) in enumerate(zip(task.parts, task.files, strict=True))
+        ]
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(request.extent for request in self.requests)
+
+    def place(self, part: int, number: int) -> str:
+        """Such as "a.jsonl, line 812"."""
+        request, name = self.requests[part], self._task.parts[part].file
+        if request.format in COLUMNAR:
+            return f"{name}, row {request.start + number}"
+        number += request.start if request.by_record else lines_before(request)
+        if request.is_array:
+            return f"{name}, item {number}, line {line_of_item(request, number)}"
+        return f"{name}, line {number}"
+
+    def without(self, chunk: Documents, index: int, cause: str) -> Documents:
+        """Takes a text back as a bad record."""
+        self._reject(*origins.part_and_number(int(chunk.origins[index])), cause)
+        self._counts.records -= 1
+        self._counts.text_bytes -= pc.binary_length(chunk.texts)[index].as_py()
+        return chunk.take(np.delete(np.arange(len(chunk.texts)), index))
+
+    def chunks(self, on_file: Callable[[str], None] | None = None) -> Iterator[Documents]:
+        """Small files are joined and large batches cut, so that the work per chunk is even."""
+        held: list[Documents] = []
+        size, ahead = 0, self._small_files()
+        for part in range(len(self.requests)):
+            if on_file:
+                on_file(self._task.parts[part].file)
+            for batch in self._batches(part, ahead):
+                for chunk in self._documents(part, batch):
+                    held.append(chunk)
+                    if (size := size + chunk.texts.nbytes) >= BATCH_BYTES // 2:
+                        yield _taken(held)
+                        size = 0
+        if held:
+            yield _taken(held)
+
+    def _documents(self, part: int, batch: Batch) -> Iterator[Documents]:
+        texts = batch.texts
+        self._counts.records += len(texts)
+        self._counts.null_documents += texts.null_count
+        chunk = Documents(texts, origins.of(part, np.asarray(batch.numbers, np.int64)), batch.fields)
+        if texts.null_count:
+            chunk = chunk.take(np.flatnonzero(texts.is_valid().to_numpy(zero_copy_only=False)))
+        sizes = Ragged.from_bytes_array(chunk.texts).lengths
+        self._counts.text_bytes += int(sizes.sum())
+        for removed, index in enumerate(np.flatnonzero(sizes > self.config.max_record_bytes).tolist()):
+            chunk = self.without(chunk, index - removed, self.requests[part].too_large())
+        if len(chunk.texts):
+            ends = np.cumsum(sizes[sizes <= self.config.max_record_bytes])
+            cuts = np.flatnonzero(np.diff(ends // (2 * BATCH_BYTES))) + 1
+            for start, stop in pairwise([0, *cuts, len(chunk.texts)]):
+                yield chunk.slice(start, stop)
+
+    def _is_small(self, part: int) -> bool:
+        file = self._task.files[part]
+        return len(self.requests) > 1 and not file.location.is_local and file.size <= _SMALL_BYTES
+
+    def _small_files(self) -> Iterator[tuple[bytes, str]]:
+        files = [file for part, file in enumerate(self._task.files) if self._is_small(part)]
+        return prefetched(lambda file: file.location.read_with_fingerprint(file.size), files, _FETCHES, 2 * _FETCHES)
+
+    def _batches(self, part: int, ahead: Iterator[tuple[bytes, str]]) -> Iterator[Batch]:
+        request, is_unchanged = self.requests[part], False
+        with self.explained(part, lambda: is_unchanged):
+            if self._is_small(part):
+                content, found = next(ahead)
+                is_unchanged = found == self._task.files[part].fingerprint
+                request.content = content if is_unchanged else None
+            if request.size or request.format not in COLUMNAR:
+                for batch in READERS[request.format](request):
+                    yield batch if isinstance(batch, Batch) else self._fields.batch(batch, request)
+        request.content = request.stream = None
+
+    @contextlib.contextmanager
+    def explained(self, part: int, is_unchanged: Callable[[], bool] = bool) -> Iterator[None]:
+        """Around the reading of a part."""
+        request, name = self.requests[part], self._task.parts[part].file
+        try:
+            yield
+        except Exception as error:
+            self._check_unchanged(part)  # the likelier cause of any error, if it has changed
+            if isinstance(error, RaypipeError | MemoryError):
+                raise
+            if isinstance(error, UnreadableError):
+                name, cause = self.place(part, error.number) if error.number else name, str(error)
+            elif isinstance(error, UnicodeError):
+                cause = undecodable(error, request)
+            else:
+                kind = f"{request.format}.{request.codec}" if request.codec else request.format
+                cause = f"it is cut off, damaged or not {kind}: {describe(error)}"
+            raise RaypipeError(f"{name}: {cause}") from error
+        if not is_unchanged():
+            self._check_unchanged(part)
+
+    def _check_unchanged(self, part: int) -> None:
+        """A file that has the planned fingerprint after it was read had that content all along."""
+        file = self._task.files[part]
+        if not file.staged_from and file_fingerprint(file.location.info() or {"size": None}) != file.fingerprint:
+            raise InputChangedError(f"{file.name} was changed or deleted during the build.")
+
+    def _reject(self, part: int, number: int, cause: str) -> None:
+        if not self._skip_bad:
+            raise RaypipeError(
+                f"{self.place(part, number)}: {cause} To skip such records, set on_bad_record: skip."
+            )
+        self._counts.records += 1
+        self._counts.bad_records += 1
+        if len(self.bad_records) < _LISTED_BAD_RECORDS:
+            self.bad_records.append(BadRecord(part, number, cause))
+
+
+def _taken(held: list[Documents]) -> Documents:
+    chunk = joined(held)
+    held.clear()
+    return chunk

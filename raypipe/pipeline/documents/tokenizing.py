@@ -1,0 +1,98 @@
+"""A chunk of texts to documents, with labels if the dataset has them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raypipe.manifest.records import Counts, Recipe
+from raypipe.pipeline.steps.base import Documents
+from raypipe.pipeline.documents.fields import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES
+from raypipe.rows import IGNORED, Ints, Ragged, Rows, positions_within
+from raypipe.tokenize.encoder import Encoder, add_special_tokens
+from raypipe.tokenize.segments import UnbrokenTextError
+
+
+def tokenize(
+    chunk: Documents, encoder: Encoder, recipe: Recipe, counts: Counts, max_bytes: int
+) -> tuple[Rows, Ints]:
+    """The documents that are not empty, and their places in the chunk. A StretchError names such a place."""
+    is_chat = _is_valid(chunk, ANSWERS)
+    places = np.flatnonzero(~is_chat)
+    texts = chunk.texts.take(places) if is_chat.any() else chunk.texts
+    sizes = Ragged.from_bytes_array(chunk.texts).lengths
+    if (is_too_long := is_chat & (sizes > max_bytes)).any():
+        place = int(is_too_long.argmax())
+        raise UnbrokenTextError(int(sizes[place]), place)
+    try:
+        ids, on_reference = encoder.encode(texts, max_bytes)
+    except UnbrokenTextError as error:
+        raise UnbrokenTextError(error.size, int(places[error.index])) from None
+    has_tokens = ids.lengths > 0
+    ids, places = ids.without_empty(), places[has_tokens]
+    documents, added = add_special_tokens(ids, recipe.tokenizer)
+    counts.reference_documents += on_reference
+    counts.text_tokens += len(ids.values)
+    counts.special_tokens += added
+    labels = None
+    if recipe.columns.labels:
+        labels = _labels(documents, _is_past_prompt(documents, ids, chunk, places, encoder, recipe))
+    if is_chat.any():
+        chats, chat_labels, chat_places = _conversations(chunk, np.flatnonzero(is_chat), encoder)
+        counts.text_tokens += len(chats.values)
+        counts.special_text_messages += chunk.fields[SPECIAL_TEXT_MESSAGES].sum().as_py()
+        order = np.argsort(places := np.concatenate([places, chat_places]))
+        assert labels is not None
+        documents = Ragged.concat([documents, chats], recipe.tokenizer.dtype).take(order)
+        labels, places = Ragged.concat([labels, chat_labels]).take(order), places[order]
+    counts.empty_documents += len(chunk.texts) - len(places)
+    kept = {name: chunk.fields[name].take(places) for name in recipe.columns.kept}
+    return Rows.of_documents(documents, labels, kept).with_origins(chunk.origins[places]), places
+
+
+def _is_valid(chunk: Documents, field: str) -> NDArray[np.bool_]:
+    if field not in chunk.fields:
+        return np.zeros(len(chunk.texts), bool)
+    return chunk.fields[field].is_valid().to_numpy(zero_copy_only=False)
+
+
+def _labels(documents: Ragged, is_learned: NDArray[Any] | bool) -> Ragged:
+    return replace(documents, values=np.where(is_learned, documents.values.astype(np.int32), IGNORED))
+
+
+def _is_past_prompt(
+    documents: Ragged, ids: Ragged, chunk: Documents, places: Ints, encoder: Encoder, recipe: Recipe
+) -> NDArray[np.bool_] | bool:
+    """A token that spans the end of the prompt belongs to the completion, as it does in TRL."""
+    if not len(pairs := np.flatnonzero(_is_valid(chunk, PROMPT)[places])):
+        return True
+    prompts, _ = encoder.encode(chunk.fields[PROMPT].take(places[pairs]))
+    skipped, opening = np.zeros(len(documents), np.int64), recipe.tokenizer.prefix
+    for pair, prompt in zip(pairs.tolist(), prompts, strict=True):
+        joint = ids[pair][: len(prompt)]
+        shared = int(np.append(joint != prompt[: len(joint)], True).argmax())
+        spells_opening = recipe.tokenizer.special_text == "token" and opening == (ids[pair][0],)
+        # Nothing predicts a first token, and its missing label tells a conversation from a text.
+        skipped[pair] = max(1, shared + len(opening) * (not spells_opening))
+    return positions_within(documents.lengths) >= np.repeat(skipped, documents.lengths)
+
+
+def _conversations(chunk: Documents, places: Ints, encoder: Encoder) -> tuple[Ragged, Ragged, Ints]:
+    """The template has written their special tokens. A token is learned if any of it is in an answer."""
+    ids, is_learned = [], []
+    texts: pa.LargeStringArray = chunk.texts.take(places)
+    answers = Ragged.from_lists_array(chunk.fields[ANSWERS].take(places))
+    plain = chunk.fields[PLAIN].take(places).to_pylist()
+    for text, bounds, own_plain in zip(texts.to_pylist(), answers, plain, strict=True):
+        own, spans = encoder.encode_chat(text, own_plain)
+        starts, stops = bounds.reshape(-1, 2)[bounds[::2] < bounds[1::2]].T
+        following = np.searchsorted(stops, spans[:, 0], side="right")
+        overlaps = spans[:, 1] > np.append(starts, len(text))[following]
+        overlaps[:1] = False
+        ids.append(own)
+        is_learned.append(overlaps)
+    documents = Ragged.from_lists(ids, np.uint32)
+    kept = documents.without_empty()
+    return kept, _labels(kept, np.concatenate(is_learned)), places[documents.lengths > 0]

@@ -1,0 +1,96 @@
+"""A unit's rows to files in each format."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.config import ParquetConfig
+from raypipe.formats import lengths, mds, megatron, origins, parquet
+from raypipe.hashing import digest
+from raypipe.manifest import layout
+from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile
+from raypipe.manifest.store import Store
+from raypipe.packing import RowSpans
+from raypipe.rows import Ints, Ragged, Rows
+
+_LONG_DOCUMENT_TOKENS = 8_000_000
+
+
+class ShardFiles:
+    """`tag` tells this unit's shards from those of others."""
+
+    def __init__(self, store: Store, recipe: Recipe, source: str, tag: str) -> None:
+        self._store, self._recipe, self._source, self._tag = store, recipe, source, tag
+        self.shards: list[Shard] = []
+
+    @property
+    def _name(self) -> str:
+        return f"{self._tag}-{len(self.shards):03}-"
+
+    def _put_lengths(self, values: Ints) -> StoredFile:
+        return self._store.put(f"{layout.STATE}/lengths/", ".u32", lengths.encode(values))
+
+    def _put_origins(self, rows: Rows) -> StoredFile | None:
+        if rows.origins is None:
+            return None
+        return self._store.put(f"{layout.STATE}/origins/", ".zst", origins.encode(rows.origins))
+
+    def write(self, split: str, rows: Rows, documents: int) -> None:
+        store, recipe, stem = self._store, self._recipe, f"{split}/{self._source}/{self._name}"
+        table = recipe.columns.to_table(rows, self._source, recipe.packings[split].prefix_len)
+        parquet_file = mds_file = megatron_file = None
+        if "parquet" in recipe.formats:
+            settings = ParquetConfig.checked(recipe.formats["parquet"])
+            parquet_file = store.put(f"parquet/{stem}", ".parquet", parquet.encode(table, settings))
+        if "mds" in recipe.formats:
+            data, details = mds.encode(table, recipe.columns, recipe.mds)
+            file = store.put(f"mds/{stem}", mds.extension(recipe.mds), data)
+            mds_file = MdsFile(file.path, file.bytes, file.digest, details)
+        if "megatron" in recipe.formats:
+            tokens, index = megatron.encode(rows.input_ids, recipe.columns.dtype)
+            file = store.put(f"megatron/{stem}{digest(index)[:16]}-", ".bin", tokens)
+            index_file = store.put(f"megatron/{stem}", f"-{file.digest[:16]}.idx", index)
+            pieces = self._put_lengths(rows.seq_lengths.values)
+            megatron_file = MegatronFile(file.path, file.bytes, file.digest, index_file, pieces)
+        counts = (len(rows), int(rows.seq_lengths.values.sum(dtype=np.int64)), documents)
+        lengths_file, origins_file = self._put_lengths(rows.input_ids.lengths), self._put_origins(rows)
+        self.shards.append(
+            Shard(split, *counts, lengths_file, parquet_file, mds_file, megatron_file, origins=origins_file)
+        )
+
+    def write_pool(self, split: str, documents: Rows, rows: RowSpans) -> None:
+        """Stores the documents, and describes the rows that they would make."""
+        sink, table = pa.BufferOutputStream(), documents.to_table()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        file = self._store.put(f"{layout.POOL}/{self._name}", ".arrow", memoryview(sink.getvalue()))
+        counts = (len(rows), int(rows.lengths.sum()), len(np.unique(rows.documents)))
+        lengths_file = self._put_lengths(rows.lengths)
+        self.shards.append(
+            Shard(split, *counts, lengths_file, pool=file, origins=self._put_origins(documents))
+        )
+
+
+def read_pool(data: bytes, recipe: Recipe) -> Rows:
+    table = pa.ipc.open_stream(data).read_all()
+    found = {name: table[name].combine_chunks() for name in table.column_names}
+    labels = Ragged.from_lists_array(found["labels"]) if recipe.columns.labels else None
+    kept = {name: found[name] for name in recipe.columns.kept}
+    return Rows.of_documents(Ragged.from_lists_array(found["input_ids"]), labels, kept)
+
+
+def in_portions(cut: RowSpans, documents: Rows, max_tokens: int) -> Iterator[tuple[Rows, int]]:
+    """The rows, with the number of documents that first appear in them.
+
+    Windows that overlap may come to many times their documents, so they are made a portion at a time.
+    So is a book, since writing takes several copies.
+    """
+    has_long = documents.input_ids.lengths.max(initial=0) > _LONG_DOCUMENT_TOKENS
+    size = _LONG_DOCUMENT_TOKENS if has_long else max(max_tokens, len(documents.input_ids.values))
+    count = min(len(cut), -(-int(cut.lengths.sum()) // size))
+    is_seen = np.zeros(len(documents), bool)
+    for numbers in np.array_split(np.arange(len(cut)), count) if count else ():
+        portion, before = cut if count == 1 else cut.take(numbers), int(is_seen.sum())
+        is_seen[portion.documents] = True
+        yield portion.rows(documents), int(is_seen.sum()) - before

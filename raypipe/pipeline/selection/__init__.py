@@ -1,0 +1,1 @@
+"""Choices that need to see every document."""

@@ -1,0 +1,37 @@
+"""What a local disk tells of an input besides its fingerprint. Each function takes the input's recorded name."""
+
+import contextlib
+import os
+from collections.abc import Hashable
+from pathlib import Path
+
+
+def _status(name: str) -> os.stat_result | None:
+    with contextlib.suppress(OSError):
+        return os.stat(name) if os.path.isabs(name) else None
+    return None
+
+
+def identity(name: str) -> Hashable:
+    """The same for all the names of one file."""
+    if not (status := _status(name)):
+        return name.replace("s3a://", "s3://", 1)
+    # Some mounts make up their inode numbers, so those count only where hard links are reported.
+    return (status.st_dev, status.st_ino) if status.st_nlink > 1 else os.path.realpath(name)
+
+
+def in_real_folder(name: str) -> str:
+    """With the links among its folders followed. The file need not exist."""
+    folder, filename = os.path.split(name)
+    return os.path.join(os.path.realpath(folder), filename) if os.path.isabs(name) else name
+
+
+def links_in(name: str) -> int:
+    """The symbolic links on the way to the file."""
+    return sum(path.is_symlink() for path in (Path(name), *Path(name).parents)) if os.path.isabs(name) else 0
+
+
+def touched(name: str) -> float:
+    """When it was last changed in any way, which no program can set back. 0 for a remote file."""
+    status = _status(name)
+    return status.st_ctime if status else 0
