@@ -21,6 +21,7 @@ def main(output: str) -> None:
         sources={"python": {"path": patterns, "format": "text", "sample_by": "document"}},
         tokenizer="openai-community/gpt2",
         seq_len=2048,
+        executor="ray",  # so little text would otherwise be built in this process
         rebuild=True,  # the library may be another Python's than last time
     )
 

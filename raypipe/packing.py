@@ -1,6 +1,6 @@
 """Fit tokenized documents into rows of at most `seq_len` tokens.
 
-Where the cuts fall depends on lengths alone, so rows can be counted and drawn before any is made.
+Where the cuts fall depends on lengths alone, so rows can be counted and sampled before any is made.
 """
 
 from bisect import bisect_left, insort
@@ -32,7 +32,7 @@ class RowSpans:
     def lengths(self) -> Ints:
         return np.diff(offsets_of(self.stops - self.starts)[self.bounds])
 
-    def take(self, rows: Ints) -> "Cut":
+    def take(self, rows: Ints) -> "RowSpans":
         spans = Ragged(np.arange(len(self.starts)), self.bounds).take(rows)
         at = spans.values
         return RowSpans(self.starts[at], self.stops[at], self.documents[at], spans.offsets)
@@ -54,14 +54,14 @@ class RowSpans:
 
 @dataclass(frozen=True)
 class Leftovers:
-    """Worked out apart from the rows, so that the books can be checked against them."""
+    """Worked out apart from the rows, so that the accounts can be checked against them."""
 
     repeated_tokens: int
     tail_tokens: int
     tail_documents: int  # those with no token in any row
 
 
-def cut(offsets: Ints, packing: PackingConfig, seed: int) -> tuple[RowSpans, Leftovers]:
+def plan_rows(offsets: Ints, packing: PackingConfig, seed: int) -> tuple[RowSpans, Leftovers]:
     """The rows of the documents that begin at `offsets`. None may be empty."""
     starts, stops, leftovers = _windows(offsets, packing)
     first, last = (np.searchsorted(offsets, at, side="right") - 1 for at in (starts, stops - 1))

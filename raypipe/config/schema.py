@@ -147,6 +147,7 @@ class Config(Section):
     on_deleted_input: Literal["fail", "keep", "drop"] = "fail"
     preset: PresetName | None = None
     storage_options: dict[str, Any] = Field({}, repr=False)
+    executor: Literal["auto", "ray", "in_process"] = "auto"
     ray: RayConfig = RayConfig()
     loader: Annotated[dict[str, Any], AfterValidator(storable)] = {}  # noqa: RUF012
 

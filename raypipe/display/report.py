@@ -48,7 +48,7 @@ _REASONS = {
     "truncated": "Cut from the end of a long document",
     "short": "Under min_tokens",
     "tail": "After the last full row",
-    "unsampled": "Not drawn for a quota",
+    "unsampled": "Not sampled for a quota",
 }
 _SHOWN_PIECES, _SHOWN_CHARACTERS, _SHOWN_FILES = 6, 400, 100
 
@@ -126,7 +126,7 @@ def _dropped(stats: Stats) -> Iterator[str]:
     rows = []
     for source, own in stats["sources"].items():
         rows += [[f"{source}: A bad record", f"{own['bad_records']:,}", "-"]] * bool(own["bad_records"])
-        for reason, words in _REASONS.items():
+        for reason, words in ({reason: reason for reason in own["dropped_documents"]} | _REASONS).items():
             counts = own["dropped_documents"].get(reason), own["dropped_tokens"].get(reason)
             if any(counts):
                 rows.append([f"{source}: {words}", *(f"{count:,}" if count else "-" for count in counts)])

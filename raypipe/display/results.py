@@ -51,9 +51,9 @@ def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
     yield from (("note", note) for note in plan["notes"])
     if plan["units_to_build"]:
         time = f"{tqdm.format_interval(max(1, plan['seconds']))} on {plural(plan['workers'], 'worker')}"
-        yield "time", f"about {time}, and Ray's start-up"
+        yield "time", f"about {time}"
         if plan["quotas"]:
-            yield "note", "these figures are before the quotas, which are drawn once all input is tokenized"
+            yield "note", "these figures are before the quotas, which are applied once all input is tokenized"
         yield "sample", f"{size(plan['sample_bytes'])} of text"
     if plan["suggested_unit_bytes"]:
         yield "note", f"for so much input, set unit_bytes to {size(plan['suggested_unit_bytes'])}"

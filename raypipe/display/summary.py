@@ -6,7 +6,9 @@ from typing import Any
 from raypipe.display.consumers import consumer_config
 from raypipe.display.words import aligned, labelled, listed, plural, printable, size
 
-_DROPPED_IF_ASKED = {"short": "under min_tokens", "tail": "after the last full row", "unsampled": "not drawn"}
+_DROPPED_IF_ASKED = {"short": "under min_tokens", "tail": "after the last full row", "unsampled": "not sampled"}
+_OWN_REASONS = ("null", "empty", "overflow", *_DROPPED_IF_ASKED)
+_EXECUTORS = {"ray": " on Ray", "in_process": " in process"}
 _REPLACED = {"changed": "have changed", "renamed": "are now read under another name"}
 
 
@@ -38,6 +40,8 @@ def _dropped(stats: Mapping[str, Any]) -> str:
     for reason, words in _DROPPED_IF_ASKED.items():
         whole = f" ({plural(documents[reason], 'whole document')})" if reason in documents else ""
         losses.append((tokens.get(reason), f"{plural(tokens.get(reason, 0), 'token')} {words}{whole}"))
+    for reason in [reason for reason in documents if reason not in _OWN_REASONS]:
+        losses.append((documents[reason], f"{plural(documents[reason], 'document')} as {reason}"))
     deleted = stats.get("superseded_documents", {}).get("deleted", 0)
     losses.append((deleted, f"{plural(deleted, 'document')} of the version before, from deleted inputs"))
     return ", ".join(text for count, text in losses if count) or "nothing"
@@ -94,7 +98,7 @@ def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if "seconds" in stats:
         work = f"{plural(stats['units_built'], 'unit')} built, {stats['units_reused']:,} reused"
         work += f", {stats['units_checked']:,} checked" if stats.get("units_checked") else ""
-        yield "this run", f"{work}, {stats['seconds']:.1f} s"
+        yield "this run", f"{work}, {stats['seconds']:.1f} s{_EXECUTORS.get(stats.get('executor', ''), '')}"
 
 
 def tables(stats: Mapping[str, Any]) -> list[list[list[str]]]:

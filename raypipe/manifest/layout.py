@@ -60,13 +60,13 @@ def blend(split: str, number: int) -> str:
     return f"megatron/{split}/version-{number}.blend"
 
 
-def piece(key: str) -> str:
+def chunk(key: str) -> str:
     """Some records of a large compressed input, until they are tokenized."""
     return f"{STATE}/staging/{key}.piece"
 
 
-def cuts(key: str) -> str:
-    """The list of such an input's pieces, once all are written."""
+def chunk_list(key: str) -> str:
+    """The list of such an input's chunks, once all are written."""
     return f"{STATE}/staging/{key}.cuts"
 
 

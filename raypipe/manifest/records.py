@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from raypipe.config import MdsConfig, PackingConfig, ParquetConfig
+from raypipe.errors import RaypipeError
 from raypipe.formats.columns import Columns
 from raypipe.formats.mds import MdsDetails
 from raypipe.manifest.layout import FORMAT_FOLDERS
@@ -30,7 +31,7 @@ Fate = Literal["deleted", "changed", "renamed"]
 
 
 class Quota(Struct, frozen=True):
-    """What is drawn from a split."""
+    """What is sampled from a split."""
 
     measure: Literal["rows", "tokens"]
     amount: Natural
@@ -63,6 +64,11 @@ class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
     @property
     def columns(self) -> Columns:
         return self.own_columns or Columns(self.tokenizer.dtype)
+
+    @property
+    def needs_selection(self) -> bool:
+        """Whether some setting must see all documents before any row can be written."""
+        return bool(self.quotas)
 
     @property
     def format(self) -> int:
@@ -105,7 +111,7 @@ class MegatronFile(StoredFile, frozen=True):
 
 
 class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Some rows, once in each format. In a pool, the rows that can be drawn from some documents."""
+    """Some rows, once in each format. In a pool, the rows that can be sampled from some documents."""
 
     split: str
     rows: Natural
@@ -153,6 +159,16 @@ class Counts(Struct, omit_defaults=True, gc=False):
     unsampled_tokens: Natural = 0
     repeated_tokens: Natural = 0  # the second and later copies, where windows overlap
     special_text_messages: Natural = 0  # messages of conversations that spell a special token
+    dropped: dict[str, Natural] = {}  # documents, by the reasons of steps that have no field above
+
+    def drop(self, reason: str, documents: int) -> None:
+        """Counts documents that are left out before they have tokens."""
+        if reason == "null":
+            self.null_documents += documents
+        elif reason == "empty":
+            self.empty_documents += documents
+        elif documents:
+            self.dropped[reason] = self.dropped.get(reason, 0) + documents
 
     @property
     def dropped_documents(self) -> dict[str, int]:
@@ -161,7 +177,8 @@ class Counts(Struct, omit_defaults=True, gc=False):
             "empty": self.empty_documents,
             "overflow": self.overflow_documents,
         }
-        return always | self._dropped_if_asked("documents")
+        own = always | self._dropped_if_asked("documents")
+        return own | {reason: own.get(reason, 0) + count for reason, count in self.dropped.items()}
 
     @property
     def dropped_tokens(self) -> dict[str, int]:
@@ -174,7 +191,11 @@ class Counts(Struct, omit_defaults=True, gc=False):
 
     @classmethod
     def total(cls, counts: Iterable[Self]) -> Self:
-        return cls(*map(sum, zip(*map(msgspec.structs.astuple, counts), strict=True)))
+        counts = list(counts)
+        total = cls(*map(sum, zip(*(msgspec.structs.astuple(each)[:-1] for each in counts), strict=True)))
+        for reason, documents in sorted(pair for each in counts for pair in each.dropped.items()):
+            total.drop(reason, documents)
+        return total
 
 
 class BadRecord(Struct, frozen=True):
@@ -196,7 +217,7 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     note: str | None = None
     bad_records: tuple[BadRecord, ...] = ()  # the first few
     null_columns: tuple[str, ...] = ()  # the kept columns for which no document had a value
-    revision: Natural = 0  # of the rules that made its rows; see pipeline.corrections
+    revision: Natural = 0  # of the rules that made its rows; see pipeline.planning.corrections
 
     @property
     def is_repacked(self) -> bool:
@@ -227,6 +248,20 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
                 return f"{read:,} {what} went in, but {written:,} were written and {dropped:,} dropped"
         return None
 
+    def check_accounts(self) -> None:
+        if imbalance := self.imbalance():
+            raise RaypipeError(
+                f"The counts for {self.parts[0].file} do not balance: {imbalance}. Nothing was published. "
+                "This is a fault in raypipe; please report it."
+            )
+
+
+class Selection(Struct, frozen=True):
+    """The result of the select pass."""
+
+    key: str
+    rows: tuple[tuple[Natural, ...], ...]  # for each unit of the pool, how many each of its shards gives
+
 
 class StoredTokenizer(Struct, frozen=True):
     name: str
@@ -243,7 +278,8 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     new_units: Natural  # those that the version before did not have
     ignored_files: dict[str, str]  # why each was passed over
     loader: dict[str, Any] = {}  # defaults for those who read it
-    pool: tuple[Unit, ...] = ()  # with quotas, the units that `units` were drawn from. Only builds read them
+    pool: tuple[Unit, ...] = ()  # with quotas, the units that `units` were sampled from. Only builds read them
+    selection: Selection | None = None  # what was taken from the pool
     superseded: dict[str, Natural] = {}  # documents of the version before, by the Fate of their inputs
 
     def check(self) -> None:

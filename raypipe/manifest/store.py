@@ -68,16 +68,6 @@ class Store:
         """False if another run has taken the number for something else."""
         return (self.root / layout.version(version.number)).create(msgspec.json.encode(version))
 
-    def commit(self, unit: Unit) -> None:
-        """Replaces an earlier record: a unit is built again only if that one, or a file of it, is bad."""
-        (self.root / layout.unit(unit.key)).write(msgspec.json.encode(unit))
-
-    def committed(self, key: str) -> Unit | None:
-        try:
-            return msgspec.json.decode((self.root / layout.unit(key)).read(), type=Unit)
-        except (MissingFileError, msgspec.MsgspecError, ValueError):
-            return None  # the unit is built again
-
     def leads_elsewhere(self, path: str) -> bool:
         """Whether a link is on the way to this file, which may then be another dataset's."""
         top, _, rest = path.partition("/")  # a whole format may well be kept on another disk

@@ -11,11 +11,14 @@ import pyarrow.compute as pc
 from raypipe.config import ParquetConfig, ReadConfig
 from raypipe.formats import lengths, mds, megatron, parquet
 from raypipe.manifest.records import Part, Recipe
-from raypipe.packing import cut
+from raypipe.packing import plan_rows
 from raypipe.pipeline.readers.base import ReadRequest, is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
-from raypipe.pipeline.tasks import Task, splits_by_bytes
-from raypipe.pipeline.unit import Attempt, Job, Repacking
+from raypipe.pipeline.tasks import DocumentsTask, InputTask
+from raypipe.pipeline.planning.units import splits_by_bytes
+from raypipe.pipeline.job import Context, Job
+from raypipe.pipeline.documents.text import TextDocuments
+from raypipe.pipeline.documents.stored import StoredDocuments
 from raypipe.rows import Rows, offsets_of, spans
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.encoder import Encoder, cached_encoder
@@ -43,7 +46,7 @@ class _Spot:
     text_bytes: int
 
 
-def estimate(job: Job, tasks: Sequence[Task]) -> Estimate:
+def estimate(job: Job, tasks: Sequence[InputTask]) -> Estimate:
     """The tasks are of one source. A bad record in the sample raises what the build would."""
     if not tasks:
         return Estimate(0, 0, 0.0, 0)
@@ -69,15 +72,15 @@ def estimate(job: Job, tasks: Sequence[Task]) -> Estimate:
     )
 
 
-def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]:
+def _spots(job: Job, tasks: Sequence[InputTask], encoder: Encoder) -> Iterator[_Spot]:
     """Evenly spaced by bytes of input, so that their mean stands for the whole."""
-    pieces = [(part, file) for task in tasks for part, file in zip(task.parts, task.files, strict=True)]
-    starts = offsets_of([part.bytes for part, _ in pieces])
+    inputs = [(part, file) for task in tasks for part, file in zip(task.parts, task.files, strict=True)]
+    starts = offsets_of([part.bytes for part, _ in inputs])
     reading = ReadConfig.checked(job.recipe.sources[tasks[0].source])
     seen: dict[Part, _Spot | None] = {}
     for position in (np.arange(_SPOTS) * starts[-1] // _SPOTS).tolist() if starts[-1] else ():
         index = int(np.searchsorted(starts, position, side="right")) - 1
-        part, file = pieces[index]
+        part, file = inputs[index]
         if part.records:  # only the top of such a file is at hand
             part = Part(file.name, file.fingerprint, file.size)
         elif part.bytes > _SPOT_BYTES and splits_by_bytes(file, reading):
@@ -85,45 +88,45 @@ def _spots(job: Job, tasks: Sequence[Task], encoder: Encoder) -> Iterator[_Spot]
             part = msgspec.structs.replace(part, start=start, stop=min(start + _SPOT_BYTES, file.size))
         file = replace(file, location=file.on_driver)
         if part not in seen:
-            seen[part] = spot = _spot(job, replace(tasks[0], parts=(part,), files=(file,)), encoder)
+            seen[part] = spot = _spot(job, DocumentsTask("", tasks[0].source, (part,), (file,)), encoder)
         elif spot := seen[part]:
             spot = replace(spot, documents=spot.documents.slice(0, 0), text_bytes=0)
         if spot:
             yield spot
 
 
-def _spot(job: Job, task: Task, encoder: Encoder) -> _Spot | None:
-    attempt = Attempt(job, task, encoder, Stopwatch())
-    (request,) = attempt.reader.requests
+def _spot(job: Job, task: DocumentsTask, encoder: Encoder) -> _Spot | None:
+    unit = TextDocuments(job, task, Context(), encoder)
+    (request,) = unit.reader.requests
     request.decompress_ahead = 1 << 14  # so that the position in a compressed file tells what was used
     started = time.monotonic()
-    chunks = attempt.reader.chunks()  # kept, since dropping it closes the file
-    chunk = next(chunks, None)
-    read_seconds, read = time.monotonic() - started, _input_read(request, task, attempt.counts.text_bytes)
-    if not (chunk and read and attempt.counts.text_bytes):
+    batches = unit.texts()  # kept, since dropping it closes the file
+    batch = next(batches, None)
+    read_seconds, read = time.monotonic() - started, _input_read(request, task, unit.counts.text_bytes)
+    if not (batch and read and unit.counts.text_bytes):
         return None
-    step = max(1, attempt.counts.text_bytes // _SPOT_BYTES)
-    chosen = np.arange(0, len(chunk.texts), step)
-    chunk = chunk.take(chosen)
-    texts = pc.utf8_slice_codeunits(chunk.texts, 0, _SPOT_BYTES)
+    step = max(1, unit.counts.text_bytes // _SPOT_BYTES)
+    chosen = np.arange(0, len(batch.texts), step)
+    batch = batch.take(chosen)
+    texts = pc.utf8_slice_codeunits(batch.texts, 0, _SPOT_BYTES)
     text_bytes = max(1, pc.sum(pc.binary_length(texts)).as_py())
     started = time.monotonic()
-    documents = Rows.concat(list(attempt.tokenized(replace(chunk, texts=texts)).values()))
-    scale = attempt.counts.text_bytes / text_bytes
+    documents = Rows.concat(list(unit.tokenized(replace(batch, texts=texts)).values()))
+    scale = unit.counts.text_bytes / text_bytes
     seconds = read_seconds + (time.monotonic() - started) * scale
     return _Spot(len(documents.input_ids.values) * scale / read, seconds / read, documents, text_bytes)
 
 
-def _stored_spot(job: Job, task: Task) -> _Spot:
+def _stored_spot(job: Job, task: InputTask) -> _Spot:
     """The first shard of a dataset stands for all."""
-    started, first = time.monotonic(), replace(task, parts=task.parts[:1], files=task.files[:1])
-    portions = Repacking(job, first, Stopwatch()).documents(None)
-    documents = Rows.concat([own for by_split in portions for own in by_split.values()])
+    started, first = time.monotonic(), DocumentsTask("", task.source, task.parts[:1], task.files[:1])
+    batches = StoredDocuments(job, first, Context()).batches()
+    documents = Rows.concat([own for by_split in batches for own in by_split.values()])
     size = first.bytes
     return _Spot(len(documents.input_ids.values) / size, (time.monotonic() - started) / size, documents, 0)
 
 
-def _input_read(request: ReadRequest, task: Task, text_bytes: int) -> float:
+def _input_read(request: ReadRequest, task: InputTask, text_bytes: int) -> float:
     """The bytes of the file that the text read so far took up."""
     (part,), (file,) = task.parts, task.files
     if file.format == "mds" or (request.line_bytes and not file.codec and is_utf8(request.config)):
@@ -148,7 +151,7 @@ def _input_read(request: ReadRequest, task: Task, text_bytes: int) -> float:
 def _written(documents: Rows, recipe: Recipe, source: str) -> tuple[int, int]:
     """The tokens and the bytes, if all went to the largest split."""
     packing = recipe.packings[max(recipe.splits, key=recipe.splits.__getitem__)]
-    if not len(rows := cut(documents.input_ids.offsets, packing, recipe.seed)[0]):
+    if not len(rows := plan_rows(documents.input_ids.offsets, packing, recipe.seed)[0]):
         return 0, 0
     # Windows that overlap may be far too many to make.
     share = -(-int(rows.lengths.sum()) // len(documents.input_ids.values))

@@ -1,26 +1,33 @@
-"""Write the rows that are drawn from one unit of the pool."""
+"""The pack pass: tokenized documents to rows, and rows to shards."""
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from raypipe.errors import DamageError, InputChangedError, MissingFileError
 from raypipe.formats import origins
 from raypipe.manifest import layout
-from raypipe.manifest.records import Recipe, StoredFile, Unit
+from raypipe.manifest.records import StoredFile, Unit
 from raypipe.manifest.store import Store
-from raypipe.packing import cut
-from raypipe.pipeline.selection.quotas import Draw, sampling_order
-from raypipe.pipeline.publishing.shard_files import ShardFiles, in_portions, read_pool
-from raypipe.pipeline.writing import shard_tokens
+from raypipe.packing import RowSpans, plan_rows
+from raypipe.pipeline.job import Context, Job
+from raypipe.pipeline.publishing.shard_files import ShardFiles, in_portions, read_pool, shard_tokens
+from raypipe.pipeline.selection.quotas import sampling_order
+from raypipe.pipeline.tasks import PackTask
 from raypipe.rows import Rows
 from raypipe.timing import Stopwatch
 
 
-def run_draw(store: Store, recipe: Recipe, draw: Draw, watch: Stopwatch) -> Unit:
-    files, counts = (
-        ShardFiles(store, recipe, draw.source, draw.tag),
-        msgspec.structs.replace(draw.pool.counts),
-    )
+def write_rows(files: ShardFiles, split: str, documents: Rows, rows: RowSpans, watch: Stopwatch) -> None:
+    """All the rows of documents that are still in memory, when pack is fused with the documents pass."""
+    for portion in watch.each("pack", in_portions(rows, documents, shard_tokens(files.recipe))):
+        with watch("write"):
+            files.write(split, *portion)
+
+
+def run_pack(job: Job, task: PackTask, context: Context) -> Unit:
+    """The selected rows of documents in the pool."""
+    store, recipe, watch = job.store, job.recipe, context.watch
+    files, counts = ShardFiles(store, recipe, task.source, task.tag), replace(task.unit.counts)
     held: list[tuple[Rows, int]] = []  # a small sample of many shards becomes one
 
     def write(split: str) -> None:
@@ -29,7 +36,7 @@ def run_draw(store: Store, recipe: Recipe, draw: Draw, watch: Stopwatch) -> Unit
         held.clear()
 
     for split, packing in recipe.packings.items():
-        for shard, count in zip(draw.pool.shards, draw.counts, strict=True):
+        for shard, count in zip(task.unit.shards, task.selected, strict=True):
             if shard.split != split or shard.pool is None:
                 continue
             counts.unsampled_tokens += shard.tokens
@@ -43,7 +50,7 @@ def run_draw(store: Store, recipe: Recipe, draw: Draw, watch: Stopwatch) -> Unit
                         origins.decode(_get(store, shard.origins), None).values
                     )
             with watch("pack"):
-                rows = cut(documents.input_ids.offsets, packing, recipe.seed)[0]
+                rows = plan_rows(documents.input_ids.offsets, packing, recipe.seed)[0]
                 rows = rows.take(np.sort(sampling_order(recipe, shard)[:count]))
             counts.unsampled_tokens -= int(rows.lengths.sum())
             counts.unsampled_documents -= len(np.unique(rows.documents))
@@ -53,7 +60,7 @@ def run_draw(store: Store, recipe: Recipe, draw: Draw, watch: Stopwatch) -> Unit
                     write(split)
         if held:
             write(split)
-    return msgspec.structs.replace(draw.pool, key=draw.key, counts=counts, shards=tuple(files.shards))
+    return replace(task.unit, key=task.key, counts=counts, shards=tuple(files.shards))
 
 
 def _get(store: Store, file: StoredFile) -> bytes:

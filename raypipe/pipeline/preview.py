@@ -16,8 +16,10 @@ from raypipe.pipeline.planning.plan import BuildPlan
 from raypipe.pipeline.planning.prepare import Setup
 from raypipe.display.progress import Progress
 from raypipe.pipeline.publishing.publish import has_settings
-from raypipe.pipeline.tasks import Task
-from raypipe.pipeline.unit import Job
+from raypipe.pipeline.tasks import DecompressTask, InputTask, SelectTask, Task, WorkerTask
+from raypipe.pipeline.job import Context, Job
+from raypipe.pipeline.passes import PACK, SELECT
+from raypipe.pipeline.planning.reuse import with_finished
 from raypipe.timing import Stopwatch
 
 _LISTED = 100
@@ -31,19 +33,18 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
         previous = check_output(setup.job.store, setup.job.recipe, rebuild)
         job, plan = setup.plan(previous, rebuild, scratch, Stopwatch())
         progress.stage("Sampling")
-        pool = [step for step in plan.steps if isinstance(step, Unit)]
-        is_drawn = bool(job.recipe.quotas) and not plan.tasks  # otherwise the draws are not known yet
-        final, steps = plan.draws(pool) if is_drawn else plan.steps, defaultdict(list)
-        for step in final:
-            steps[step.source].append(step)
-        sources = {name: _source(job, own) for name, own in sorted(steps.items())}
+        is_selected = job.recipe.needs_selection and not plan.tasks  # otherwise that cannot be known yet
+        units, by_source = _packed(job, plan) if is_selected else plan.outlook, defaultdict(list)
+        for unit in units:
+            by_source[unit.source].append(unit)
+        sources = {name: _source(job, own) for name, own in sorted(by_source.items())}
     totals = {key: sum(source[key] for source in sources.values()) for key in next(iter(sources.values()))}
     workers = config.ray.workers or os.cpu_count() or 1
     published = [unit.key for unit in previous.tokenized] if previous else []
     number = previous.number if previous else 0
-    is_same = previous and not plan.checked and _is_published(previous, job, final, is_drawn)
+    is_same = previous and not plan.checked and _is_published(previous, job, units, is_selected)
     scale = math.ceil(len(plan.tasks) / _MAX_UNITS)
-    at_once = workers if any(task.is_uncut for task in plan.tasks) else min(workers, len(plan.tasks))
+    at_once = workers if any(isinstance(task, DecompressTask) for task in plan.tasks) else min(workers, len(plan.tasks))
     return {
         "output": str(job.store.root),
         "current_version": number or None,
@@ -63,33 +64,40 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
     }
 
 
-def _is_published(previous: Version, job: Job, steps: Sequence[Unit | Task], is_drawn: bool) -> bool:
+def _packed(job: Job, plan: BuildPlan) -> Sequence[Unit | WorkerTask]:
+    """The units of the pack pass, or the tasks for them, once the pool is whole."""
+    select = SelectTask.of(job.recipe, [unit for unit in plan.outlook if isinstance(unit, Unit)])
+    tasks = select.followers(job.recipe, SELECT.run(job, select, Context()).rows)
+    return with_finished(tasks, PACK.finished(plan.reuse, tasks))
+
+
+def _is_published(previous: Version, job: Job, planned: Sequence[Unit | Task], is_selected: bool) -> bool:
     """A unit that is built to repair a published one gives the same rows."""
-    units = previous.units if is_drawn else previous.tokenized
+    units = previous.units if is_selected else previous.tokenized
     return (
         has_settings(previous, job)
-        and [unit.key for unit in units] == [step.key for step in steps]
+        and [unit.key for unit in units] == [unit.key for unit in planned]
         and all(
-            isinstance(new, Task) or new.content == old.content for old, new in zip(units, steps, strict=True)
+            isinstance(new, Task) or new.content == old.content for old, new in zip(units, planned, strict=True)
         )
     )
 
 
-def _source(job: Job, steps: Sequence[Unit | Task]) -> dict[str, Any]:
-    tasks = [step for step in steps if isinstance(step, Task)]
-    figures = {"units_reused": len(steps) - len(tasks), "units_to_build": len(tasks)}
-    reading = [task for task in tasks if task.files]  # a draw reads no input
-    return {**figures, "input_bytes": sum(task.bytes for task in reading), **asdict(estimate(job, reading))}
+def _source(job: Job, units: Sequence[Unit | Task]) -> dict[str, Any]:
+    tasks = [unit for unit in units if isinstance(unit, Task)]
+    counts = {"units_reused": len(units) - len(tasks), "units_to_build": len(tasks)}
+    reading = [task for task in tasks if isinstance(task, InputTask)]
+    return {**counts, "input_bytes": sum(task.bytes for task in reading), **asdict(estimate(job, reading))}
 
 
 def _reasons(plan: BuildPlan, published: set[str]) -> list[dict[str, Any]]:
     files: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for step in plan.steps:
-        for part in step.parts:
-            if isinstance(step, Task):
-                why = "build", plan.reasons.get((step.source, part.file), "new")
+    for unit in plan.outlook:
+        for part in unit.parts:
+            if isinstance(unit, Task):
+                why = "build", plan.reasons.get((unit.source, part.file), "new")
             else:
-                why = "reuse", "already published" if step.key in published else "finished by an earlier run"
+                why = "reuse", "already published" if unit.key in published else "finished by an earlier run"
             files[why][part.file] = None
     return [
         {"action": action, "reason": reason, "count": len(names), "files": list(names)[:_LISTED]}

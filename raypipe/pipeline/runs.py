@@ -9,6 +9,8 @@ from typing import Any
 
 from raypipe.errors import RaypipeError, describe
 from raypipe.manifest import layout
+from raypipe.manifest.records import Unit
+from raypipe.pipeline.executors.base import Failure, Report
 from raypipe.storage import Location, faults
 from raypipe.timing import Stopwatch
 
@@ -19,10 +21,22 @@ class Run:
         self.id = f"{now:%Y%m%dT%H%M%S.%f}Z-{uuid.uuid4().hex[:8]}"
         self.stages = Stopwatch()  # the driver's
         self.unit_stages = Stopwatch()  # summed over the workers
-        self.built: set[str] = set()
-        self.nodes: Counter[str] = Counter()
-        self.worker_crashes = self.worker_retries = 0
+        self.built: set[str] = set()  # the keys of units
+        self.executor: str | None = None  # the last that ran a task
+        self.owns_output = False  # whether a record may be stored there
+        self._nodes: Counter[str] = Counter()
+        self._metrics: Counter[str] = Counter()
         self._started, self._clock, self._earlier_retries = now, time.monotonic(), faults.retries
+
+    def count(self, report: Report) -> None:
+        self.unit_stages.add(report.seconds)
+        self._metrics.update(report.metrics)
+        if self.executor == "in_process":  # its retries are among the driver's
+            self._earlier_retries += int(report.metrics["storage_retries"])
+        if not isinstance(report.outcome, Failure):
+            self._nodes[report.node] += 1
+        if isinstance(report.outcome, Unit):
+            self.built.add(report.key)
 
     def record(self, status: str, **outcome: Any) -> dict[str, Any]:
         return {
@@ -32,11 +46,12 @@ class Run:
             "seconds": round(time.monotonic() - self._clock, 3),
             "units_built": len(self.built),
             **outcome,
+            "executor": self.executor,
             "stages": self.stages.rounded(),
             "unit_stages": self.unit_stages.rounded(),
-            "units_by_node": dict(self.nodes),
-            "worker_crashes": self.worker_crashes,
-            "storage_retries": self.worker_retries + faults.retries - self._earlier_retries,
+            "units_by_node": dict(self._nodes),
+            "worker_crashes": self._metrics["worker_crashes"],
+            "storage_retries": self._metrics["storage_retries"] + faults.retries - self._earlier_retries,
         }
 
     def failure(self, error: BaseException) -> dict[str, Any]:

@@ -1,57 +1,79 @@
-"""Cut a source's files into units. The cuts depend on the files and the settings, never on the cluster."""
+"""The task type of each pass, and its cache key. A task is a small description, never text or tokens.
+
+The keys name stored records, so they must stay as they are in later releases.
+"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import Self
 
-import msgspec
+from msgspec.structs import replace
 
-from raypipe.config import ReadConfig
 from raypipe.display import plural
-from raypipe.errors import RaypipeError, describe
 from raypipe.hashing import fingerprint
 from raypipe.manifest import layout
-from raypipe.manifest.records import Part, Recipe
+from raypipe.manifest.inventory import Inventory
+from raypipe.manifest.records import Part, Recipe, Unit, Version
 from raypipe.pipeline.sources.inputs import InputFile
-from raypipe.pipeline.readers import json_items
-from raypipe.pipeline.readers.base import is_utf8
-from raypipe.pipeline.readers.columnar import row_groups
-from raypipe.pipeline.readers.registry import has_raw_records
-from raypipe.prefetch import prefetched
 
-_COMPRESSION_RATIO = 3  # about what text gains when decompressed
-_MAX_FILES = 10_000  # each costs a request, however small it is
-# A reader that starts inside a row group must decode it from its top, so a group is cut only so often.
-_MAX_CUTS_PER_GROUP = 8
-# Inflating into pieces costs a write and a read. It pays if a file would otherwise keep the other workers
-# waiting, being a large part of its source, or would lose much work in a kill.
-_MIN_PIECES, _MAX_STREAMS, _MAX_UNITS_PER_STREAM = 2, 64, 128
+Inputs = Sequence[tuple[Part, InputFile]]
+ChunkList = tuple[Part, ...]  # the ranges of records into which a large file was decompressed
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """A unit that is yet to be built."""
+    key: str  # tasks with equal keys give equal results
 
-    key: str  # names its commit record
+
+@dataclass(frozen=True, slots=True)
+class WorkerTask(Task):
+    """Goes to an executor. Any other task runs on the driver."""
+
     source: str
     parts: tuple[Part, ...]
-    files: tuple[InputFile, ...]  # one for each part
 
     @property
     def bytes(self) -> int:
+        """Of input, as it is stored."""
         return sum(part.bytes for part in self.parts)
 
     @property
-    def is_uncut(self) -> bool:
-        """Whether it only inflates a file into pieces, each of which becomes a unit."""
-        return self.parts[0].records and self.parts[0].stop is None
+    def work_bytes(self) -> int:
+        """About how much the task has to go through."""
+        raise NotImplementedError
 
     @property
     def place(self) -> str:
         """Such as "a.jsonl and 3 more files"."""
         others = len(self.parts) - 1
         return self.parts[0].file + (f" and {plural(others, 'more file')}" if others else "")
+
+
+@dataclass(frozen=True, slots=True)
+class InputTask(WorkerTask):
+    files: tuple[InputFile, ...]  # one for each part
+
+    @classmethod
+    def of(cls, recipe: Recipe, source: str, inputs: Inputs) -> Self:
+        parts, files = zip(*inputs, strict=True)
+        return cls(input_key(recipe, source, parts), source, parts, files)
+
+    @property
+    def work_bytes(self) -> int:
+        return sum(part.bytes * file.expansion for part, file in zip(self.parts, self.files, strict=True))
+
+
+def input_key(recipe: Recipe, source: str, parts: Sequence[Part]) -> str:
+    own_recipe = replace(recipe, sources={source: recipe.sources[source]})
+    if recipe.quotas:  # a pool serves any quotas and formats
+        own_recipe = replace(own_recipe, quotas={}, formats={})
+    return fingerprint([own_recipe, parts])
+
+
+@dataclass(frozen=True, slots=True)
+class DocumentsTask(InputTask):
+    """Reads and tokenizes the input of one unit."""
 
     @property
     def tag(self) -> str:
@@ -61,87 +83,67 @@ class Task:
         )[:12]
 
 
-def make_task(recipe: Recipe, source: str, pieces: Sequence[tuple[Part, InputFile]]) -> Task:
-    parts, files = zip(*pieces, strict=True)
-    return Task(task_key(recipe, source, parts), source, parts, files)
+@dataclass(frozen=True, slots=True)
+class DecompressTask(InputTask):
+    """Divides one file that can be read only from its top into chunks."""
+
+    def followers(self, recipe: Recipe, chunks: ChunkList) -> list[DocumentsTask]:
+        return [DocumentsTask.of(recipe, self.source, [(chunk, self.files[0])]) for chunk in chunks]
 
 
-def task_key(recipe: Recipe, source: str, parts: Sequence[Part]) -> str:
-    own_recipe = msgspec.structs.replace(recipe, sources={source: recipe.sources[source]})
-    if recipe.quotas:  # a pool serves any quotas and formats
-        own_recipe = msgspec.structs.replace(own_recipe, quotas={}, formats={})
-    return fingerprint([own_recipe, parts])
-
-
-def piece_path(recipe: Recipe, source: str, part: Part) -> str:
+def chunk_path(recipe: Recipe, source: str, part: Part) -> str:
     key = [recipe.sources[source], part.file, part.fingerprint, part.start, part.stop]
-    return layout.piece(fingerprint([*key, recipe.rebuilds] if recipe.rebuilds else key))
+    return layout.chunk(fingerprint([*key, recipe.rebuilds] if recipe.rebuilds else key))
 
 
-def cut(
-    files: Sequence[InputFile], config: ReadConfig, unit_bytes: int
-) -> Iterator[list[tuple[Part, InputFile]]]:
-    """The parts of each unit, in the order of the files: small files bundled, large ones split."""
+@dataclass(frozen=True, slots=True)
+class SelectTask(Task):
+    """Decides which rows of the whole pool are written."""
 
-    def parts_of(file: InputFile) -> list[Part]:
-        if file.format == "parquet":
-            return _row_ranges(file, config, unit_bytes)
-        if splits_by_bytes(file, config):
-            ranges = _even_ranges(file.size, -(-file.size // unit_bytes))
-            return [Part(file.name, file.fingerprint, stop - start, start, stop) for start, stop in ranges]
-        in_pieces = has_raw_records(file.format, config) and _weight(file) > largest_stream
-        return [Part(file.name, file.fingerprint, file.size, records=in_pieces)]
+    pool: tuple[Unit, ...]
 
-    share = sum(map(_weight, files)) // _MAX_STREAMS
-    largest_stream = max(_MIN_PIECES * unit_bytes, min(share, _MAX_UNITS_PER_STREAM * unit_bytes))
-    large = [file for file in files if _weight(file) > unit_bytes]
-    must_look = any(file.format in ("parquet", "json") for file in large)
-    cuts = prefetched(parts_of, large, threads=16, depth=64) if must_look else map(parts_of, large)
-    bundle: list[tuple[Part, InputFile]] = []
-    weight = 0
-    for file in files:
-        if bundle and (weight + _weight(file) > unit_bytes or len(bundle) == _MAX_FILES):
-            yield bundle
-            bundle, weight = [], 0
-        if _weight(file) > unit_bytes:
-            yield from ([(part, file)] for part in next(cuts))
-        else:
-            bundle.append((Part(file.name, file.fingerprint, file.size), file))
-            weight += _weight(file)
-    if bundle:
-        yield bundle
+    @classmethod
+    def of(cls, recipe: Recipe, pool: Sequence[Unit]) -> Self:
+        units = [fingerprint([unit.key, unit.content]) for unit in pool]
+        return cls(fingerprint([recipe.quotas, recipe.seed, units]), tuple(pool))
+
+    def followers(self, recipe: Recipe, selected: Sequence[tuple[int, ...]]) -> list["PackTask"]:
+        return [PackTask.of(recipe, unit, rows) for unit, rows in zip(self.pool, selected, strict=True)]
 
 
-def splits_by_bytes(file: InputFile, config: ReadConfig) -> bool:
-    """Whether any LF byte ends a record."""
-    if file.codec or not (has_raw_records(file.format, config) and is_utf8(config)):
-        return False
-    return file.format != "json" or not json_items.opening(file.on_driver.read(0, json_items.HEAD_BYTES))
+@dataclass(frozen=True, slots=True)
+class PackTask(WorkerTask):
+    """Writes the selected rows of one unit in the pool."""
+
+    unit: Unit
+    selected: tuple[int, ...]  # the number of rows to take from each of its shards
+
+    @classmethod
+    def of(cls, recipe: Recipe, unit: Unit, selected: tuple[int, ...]) -> Self:
+        key = fingerprint([unit.key, unit.content, recipe.formats, selected])
+        return cls(key, unit.source, unit.parts, unit, selected)
+
+    @property
+    def work_bytes(self) -> int:
+        shards = zip(self.unit.shards, self.selected, strict=True)
+        return sum(shard.pool.bytes for shard, rows in shards if shard.pool and rows)
+
+    @property
+    def tag(self) -> str:
+        paths = (shard.pool.path for shard in self.unit.shards if shard.pool)
+        return next((match["tag"] for match in map(layout.POOL_FILE.fullmatch, paths) if match), "")
 
 
-def _weight(file: InputFile) -> int:
-    return file.size * (_COMPRESSION_RATIO if file.codec or file.format == "parquet" else 1)
+@dataclass(frozen=True, slots=True)
+class PublishTask(Task):
+    """Makes a version the newest. Its key is the version's number."""
+
+    version: Version  # the same object as `previous` if nothing has changed
+    previous: Version | None
+    has_built: bool  # whether this run has written any unit
 
 
-def _even_ranges(total: int, count: int) -> Iterator[tuple[int, int]]:
-    return pairwise(total * index // count for index in range(count + 1))
-
-
-def _row_ranges(file: InputFile, config: ReadConfig, unit_bytes: int) -> list[Part]:
-    try:
-        groups = row_groups(file.on_driver, file.size, config.text_field)
-    except RaypipeError:
-        raise
-    except Exception as error:
-        raise RaypipeError(f"{file.name}: it is not a whole Parquet file: {describe(error)}") from error
-    cuts, row, held = {0}, 0, 0
-    for rows, size in groups:
-        if held + size > unit_bytes:
-            count = max(1, min(-(-size // unit_bytes), _MAX_CUTS_PER_GROUP))
-            cuts.update(row + start for start, _ in _even_ranges(rows, count))
-            held = 0
-        row, held = row + rows, held + size
-    return [
-        Part(file.name, file.fingerprint, file.size * stop // row - file.size * start // row, start, stop)
-        for start, stop in pairwise(sorted(cuts | {row}))
-    ] or [Part(file.name, file.fingerprint, file.size)]
+@dataclass(frozen=True)
+class Published:
+    version: Version
+    inventory: Inventory  # what its folder held then

@@ -1,1 +1,1 @@
-"""A unit's documents: read, put through the steps, tokenized and held to the limits on length."""
+"""The documents pass: read a unit's input, apply the steps, and tokenize. Start at `run.py`."""

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from raypipe.config import ReadConfig
 from raypipe.formats.columns import TYPES
-from raypipe.pipeline.documents.kept_values import kept_value
-from raypipe.pipeline.readers.base import Batch, Records, ReadRequest
+from raypipe.pipeline.readers.kept_values import kept_value
+from raypipe.pipeline.readers.base import FOR_TEMPLATES, Batch, Records, ReadRequest
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, encodable, find, missing
 from raypipe.tokenize.chat import Chat, UnfitConversationError, conversation_of
 from raypipe.tokenize.spec import TokenizerSpec
@@ -26,7 +26,6 @@ _TYPES = {
     PLAIN: pa.list_(pa.int64()),
     SPECIAL_TEXT_MESSAGES: pa.int64(),
 }
-_FOR_TEMPLATES = ("tools", "functions", "chat_template_kwargs", "system")
 
 
 class _Content(NamedTuple):
@@ -39,18 +38,9 @@ class _Content(NamedTuple):
     special_text_messages: int | None = None
 
 
-def wanted_fields(config: ReadConfig, kept: Mapping[str, Any]) -> tuple[str, ...]:
-    """Empty if the text field alone will do, which the readers have a faster way for."""
-    own = [name for names in config.layouts.values() for name in names]
-    if config.kind == "text":
-        return (*own, *kept) if kept else ()
-    return (*own, *_FOR_TEMPLATES, *kept)
-
-
 class Fields:
     def __init__(self, config: ReadConfig, kept: Mapping[str, str | None], tokenizer: TokenizerSpec) -> None:
         self._layouts, self._kept, self._tokenizer = config.layouts, kept, tokenizer
-        self.wanted = wanted_fields(config, kept)
 
     @cached_property
     def _chat(self) -> Chat:
@@ -85,7 +75,7 @@ class Fields:
         record = records.unpadded(record)
         lists = [(name, find(record, name)) for name in names]
         if names[0] not in record and isinstance(beside := find(record, names[0].rpartition(".")[0]), dict):
-            record = record | {key: beside[key] for key in _FOR_TEMPLATES if beside.get(key)}
+            record = record | {key: beside[key] for key in FOR_TEMPLATES if beside.get(key)}
         conversation = conversation_of(lists, record)
         if not conversation.messages:
             return _Content("")

@@ -1,4 +1,4 @@
-"""Read all the parts of a unit as chunks of text, and say exactly where anything wrong was."""
+"""Read all the parts of a unit as batches of documents, and say exactly where anything wrong was."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -12,14 +12,15 @@ from raypipe.config import ReadConfig
 from raypipe.errors import InputChangedError, RaypipeError, describe
 from raypipe.formats import origins
 from raypipe.manifest.records import BadRecord, Counts
-from raypipe.pipeline.steps.base import Documents, joined
+from raypipe.pipeline.steps.base import Documents
 from raypipe.pipeline.documents.fields import Fields
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, UnreadableError, wanted_fields
 from raypipe.pipeline.readers.lines import lines_before
 from raypipe.pipeline.readers.raw import line_of_item
-from raypipe.pipeline.readers.registry import COLUMNAR, READERS
+from raypipe.pipeline.readers import COLUMNAR, READERS
 from raypipe.pipeline.readers.values import undecodable
-from raypipe.pipeline.tasks import Task
+from raypipe.pipeline.job import Job
+from raypipe.pipeline.tasks import InputTask, chunk_path
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ragged
 from raypipe.storage import file_fingerprint
@@ -30,27 +31,20 @@ _SMALL_BYTES, _FETCHES = 2 << 20, 32
 
 
 class UnitReader:
-    def __init__(
-        self, task: Task, config: ReadConfig, fields: Fields, skip_bad: bool, counts: Counts
-    ) -> None:
-        self._task, self._fields, self._skip_bad, self._counts = task, fields, skip_bad, counts
-        self.config = config
+    def __init__(self, job: Job, task: InputTask, counts: Counts) -> None:
+        self._task, self._skip_bad, self._counts = task, job.skip_bad_records, counts
+        self.config = ReadConfig.checked(job.recipe.sources[task.source])
+        self._fields = Fields(self.config, job.recipe.columns.kept, job.tokenizer)
         self.bad_records: list[BadRecord] = []
         self.requests = [
             ReadRequest(
-                *(
-                    file.location,
-                    file.size,
-                    file.format,
-                    file.codec,
-                    part.start,
-                    part.stop,
-                    task.source,
-                    config,
-                ),
+                *(file.location, file.size, file.format, file.codec, part.start, part.stop),
+                source=task.source,
+                config=self.config,
                 reject=partial(self._reject, index),
-                fields=fields.wanted,
+                fields=wanted_fields(self.config, job.recipe.columns.kept),
                 by_record=part.records,
+                chunk=job.store.root / chunk_path(job.recipe, task.source, part) if part.records else None,
                 decompressed_size=file.decompressed_size,
             )
             for index, (part, file) in enumerate(zip(task.parts, task.files, strict=True))
@@ -70,45 +64,51 @@ class UnitReader:
             return f"{name}, item {number}, line {line_of_item(request, number)}"
         return f"{name}, line {number}"
 
-    def without(self, chunk: Documents, index: int, cause: str) -> Documents:
+    def without(self, documents: Documents, index: int, cause: str) -> Documents:
         """Takes a text back as a bad record."""
-        self._reject(*origins.part_and_number(int(chunk.origins[index])), cause)
+        self._reject(*origins.part_and_number(int(documents.origins[index])), cause)
         self._counts.records -= 1
-        self._counts.text_bytes -= pc.binary_length(chunk.texts)[index].as_py()
-        return chunk.take(np.delete(np.arange(len(chunk.texts)), index))
+        self._counts.text_bytes -= pc.binary_length(documents.texts)[index].as_py()
+        return documents.take(np.delete(np.arange(len(documents)), index))
 
-    def chunks(self, on_file: Callable[[str], None] | None = None) -> Iterator[Documents]:
-        """Small files are joined and large batches cut, so that the work per chunk is even."""
+    def batches(self, on_file: Callable[[str], None]) -> Iterator[Documents]:
+        """Small files are joined and large batches divided, so that the work per batch is even.
+
+        Shards end where batches do, so the sizes here decide the stored bytes. Null texts have no size,
+        and come in batches of their own.
+        """
         held: list[Documents] = []
         size, ahead = 0, self._small_files()
         for part in range(len(self.requests)):
-            if on_file:
-                on_file(self._task.parts[part].file)
-            for batch in self._batches(part, ahead):
-                for chunk in self._documents(part, batch):
-                    held.append(chunk)
-                    if (size := size + chunk.texts.nbytes) >= BATCH_BYTES // 2:
+            on_file(self._task.parts[part].file)
+            for batch in self._read(part, ahead):
+                for documents in self._documents(part, batch):
+                    if documents.texts.null_count:
+                        yield documents
+                        continue
+                    held.append(documents)
+                    if (size := size + documents.texts.nbytes) >= BATCH_BYTES // 2:
                         yield _taken(held)
                         size = 0
         if held:
             yield _taken(held)
 
     def _documents(self, part: int, batch: Batch) -> Iterator[Documents]:
-        texts = batch.texts
-        self._counts.records += len(texts)
-        self._counts.null_documents += texts.null_count
-        chunk = Documents(texts, origins.of(part, np.asarray(batch.numbers, np.int64)), batch.fields)
-        if texts.null_count:
-            chunk = chunk.take(np.flatnonzero(texts.is_valid().to_numpy(zero_copy_only=False)))
-        sizes = Ragged.from_bytes_array(chunk.texts).lengths
+        self._counts.records += len(batch.texts)
+        documents = Documents(batch.texts, origins.of(part, np.asarray(batch.numbers, np.int64)), batch.fields)
+        if batch.texts.null_count:
+            is_null = batch.texts.is_null().to_numpy(zero_copy_only=False)
+            yield documents.where(is_null)
+            documents = documents.where(~is_null)
+        sizes = Ragged.from_bytes_array(documents.texts).lengths
         self._counts.text_bytes += int(sizes.sum())
         for removed, index in enumerate(np.flatnonzero(sizes > self.config.max_record_bytes).tolist()):
-            chunk = self.without(chunk, index - removed, self.requests[part].too_large())
-        if len(chunk.texts):
+            documents = self.without(documents, index - removed, self.requests[part].too_large())
+        if len(documents):
             ends = np.cumsum(sizes[sizes <= self.config.max_record_bytes])
-            cuts = np.flatnonzero(np.diff(ends // (2 * BATCH_BYTES))) + 1
-            for start, stop in pairwise([0, *cuts, len(chunk.texts)]):
-                yield chunk.slice(start, stop)
+            bounds = np.flatnonzero(np.diff(ends // (2 * BATCH_BYTES))) + 1
+            for start, stop in pairwise([0, *bounds, len(documents)]):
+                yield documents.slice(start, stop)
 
     def _is_small(self, part: int) -> bool:
         file = self._task.files[part]
@@ -118,7 +118,7 @@ class UnitReader:
         files = [file for part, file in enumerate(self._task.files) if self._is_small(part)]
         return prefetched(lambda file: file.location.read_with_fingerprint(file.size), files, _FETCHES, 2 * _FETCHES)
 
-    def _batches(self, part: int, ahead: Iterator[tuple[bytes, str]]) -> Iterator[Batch]:
+    def _read(self, part: int, ahead: Iterator[tuple[bytes, str]]) -> Iterator[Batch]:
         request, is_unchanged = self.requests[part], False
         with self.explained(part, lambda: is_unchanged):
             if self._is_small(part):
@@ -169,6 +169,6 @@ class UnitReader:
 
 
 def _taken(held: list[Documents]) -> Documents:
-    chunk = joined(held)
+    documents = Documents.concat(held)
     held.clear()
-    return chunk
+    return documents

@@ -1,4 +1,4 @@
-"""A chunk of texts to documents, with labels if the dataset has them."""
+"""A batch of texts to documents, with labels if the dataset has them."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,13 +16,13 @@ from raypipe.tokenize.segments import UnbrokenTextError
 
 
 def tokenize(
-    chunk: Documents, encoder: Encoder, recipe: Recipe, counts: Counts, max_bytes: int
+    batch: Documents, encoder: Encoder, recipe: Recipe, counts: Counts, max_bytes: int
 ) -> tuple[Rows, Ints]:
-    """The documents that are not empty, and their places in the chunk. A StretchError names such a place."""
-    is_chat = _is_valid(chunk, ANSWERS)
+    """The documents that give a token, and their places in the batch, as an UnbrokenTextError has one."""
+    is_chat = _is_valid(batch, ANSWERS)
     places = np.flatnonzero(~is_chat)
-    texts = chunk.texts.take(places) if is_chat.any() else chunk.texts
-    sizes = Ragged.from_bytes_array(chunk.texts).lengths
+    texts = batch.texts.take(places) if is_chat.any() else batch.texts
+    sizes = Ragged.from_bytes_array(batch.texts).lengths
     if (is_too_long := is_chat & (sizes > max_bytes)).any():
         place = int(is_too_long.argmax())
         raise UnbrokenTextError(int(sizes[place]), place)
@@ -38,24 +38,24 @@ def tokenize(
     counts.special_tokens += added
     labels = None
     if recipe.columns.labels:
-        labels = _labels(documents, _is_past_prompt(documents, ids, chunk, places, encoder, recipe))
+        labels = _labels(documents, _is_past_prompt(documents, ids, batch, places, encoder, recipe))
     if is_chat.any():
-        chats, chat_labels, chat_places = _conversations(chunk, np.flatnonzero(is_chat), encoder)
+        chats, chat_labels, chat_places = _conversations(batch, np.flatnonzero(is_chat), encoder)
         counts.text_tokens += len(chats.values)
-        counts.special_text_messages += chunk.fields[SPECIAL_TEXT_MESSAGES].sum().as_py()
+        counts.special_text_messages += batch.fields[SPECIAL_TEXT_MESSAGES].sum().as_py()
         order = np.argsort(places := np.concatenate([places, chat_places]))
         assert labels is not None
         documents = Ragged.concat([documents, chats], recipe.tokenizer.dtype).take(order)
         labels, places = Ragged.concat([labels, chat_labels]).take(order), places[order]
-    counts.empty_documents += len(chunk.texts) - len(places)
-    kept = {name: chunk.fields[name].take(places) for name in recipe.columns.kept}
-    return Rows.of_documents(documents, labels, kept).with_origins(chunk.origins[places]), places
+    counts.drop("empty", len(batch) - len(places))
+    kept = {name: batch.fields[name].take(places) for name in recipe.columns.kept}
+    return Rows.of_documents(documents, labels, kept).with_origins(batch.origins[places]), places
 
 
-def _is_valid(chunk: Documents, field: str) -> NDArray[np.bool_]:
-    if field not in chunk.fields:
-        return np.zeros(len(chunk.texts), bool)
-    return chunk.fields[field].is_valid().to_numpy(zero_copy_only=False)
+def _is_valid(batch: Documents, field: str) -> NDArray[np.bool_]:
+    if field not in batch.fields:
+        return np.zeros(len(batch.texts), bool)
+    return batch.fields[field].is_valid().to_numpy(zero_copy_only=False)
 
 
 def _labels(documents: Ragged, is_learned: NDArray[Any] | bool) -> Ragged:
@@ -63,12 +63,12 @@ def _labels(documents: Ragged, is_learned: NDArray[Any] | bool) -> Ragged:
 
 
 def _is_past_prompt(
-    documents: Ragged, ids: Ragged, chunk: Documents, places: Ints, encoder: Encoder, recipe: Recipe
+    documents: Ragged, ids: Ragged, batch: Documents, places: Ints, encoder: Encoder, recipe: Recipe
 ) -> NDArray[np.bool_] | bool:
     """A token that spans the end of the prompt belongs to the completion, as it does in TRL."""
-    if not len(pairs := np.flatnonzero(_is_valid(chunk, PROMPT)[places])):
+    if not len(pairs := np.flatnonzero(_is_valid(batch, PROMPT)[places])):
         return True
-    prompts, _ = encoder.encode(chunk.fields[PROMPT].take(places[pairs]))
+    prompts, _ = encoder.encode(batch.fields[PROMPT].take(places[pairs]))
     skipped, opening = np.zeros(len(documents), np.int64), recipe.tokenizer.prefix
     for pair, prompt in zip(pairs.tolist(), prompts, strict=True):
         joint = ids[pair][: len(prompt)]
@@ -79,12 +79,12 @@ def _is_past_prompt(
     return positions_within(documents.lengths) >= np.repeat(skipped, documents.lengths)
 
 
-def _conversations(chunk: Documents, places: Ints, encoder: Encoder) -> tuple[Ragged, Ragged, Ints]:
+def _conversations(batch: Documents, places: Ints, encoder: Encoder) -> tuple[Ragged, Ragged, Ints]:
     """The template has written their special tokens. A token is learned if any of it is in an answer."""
     ids, is_learned = [], []
-    texts: pa.LargeStringArray = chunk.texts.take(places)
-    answers = Ragged.from_lists_array(chunk.fields[ANSWERS].take(places))
-    plain = chunk.fields[PLAIN].take(places).to_pylist()
+    texts: pa.LargeStringArray = batch.texts.take(places)
+    answers = Ragged.from_lists_array(batch.fields[ANSWERS].take(places))
+    plain = batch.fields[PLAIN].take(places).to_pylist()
     for text, bounds, own_plain in zip(texts.to_pylist(), answers, plain, strict=True):
         own, spans = encoder.encode_chat(text, own_plain)
         starts, stops = bounds.reshape(-1, 2)[bounds[::2] < bounds[1::2]].T

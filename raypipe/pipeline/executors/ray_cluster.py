@@ -28,6 +28,16 @@ _ENVIRONMENT = {
 }
 
 
+def has_cluster(config: RayConfig) -> bool:
+    """Whether `ray.init` would use a Ray that is running already. It is told without importing Ray."""
+    if config.address or os.environ.get("RAY_ADDRESS"):
+        return True
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        return True
+    folder = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
+    return os.path.exists(f"{folder}/ray/ray_current_cluster")  # where `ray start` leaves its address
+
+
 def check_address(config: RayConfig) -> None:
     address = config.address or os.environ.get("RAY_ADDRESS", "")
     if (ray := sys.modules.get("ray")) and ray.is_initialized() and not config.address:
@@ -51,7 +61,7 @@ def _environment() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quiet(name: str) -> Iterator[None]:
+def quiet(name: str) -> Iterator[None]:
     logger = logging.getLogger(name)
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -73,24 +83,6 @@ def _keeping_handler(stack: contextlib.ExitStack) -> Iterator[None]:
         signal.signal(signal.SIGTERM, handler)
 
 
-class Connection(contextlib.ExitStack):
-    """To Ray, from when it is first needed until the build ends."""
-
-    def __init__(self, config: RayConfig, watch: Stopwatch) -> None:
-        super().__init__()
-        self.config, self._watch, self._is_open = config, watch, False
-
-    def open(self) -> None:
-        if not self._is_open:
-            with self._watch("ray"):
-                self.enter_context(connected(self.config))
-            self._is_open = True
-
-    def __exit__(self, *error: Any) -> bool | None:
-        with self._watch("ray") if self._is_open else contextlib.nullcontext():
-            return super().__exit__(*error)
-
-
 @contextlib.contextmanager
 def connected(config: RayConfig) -> Iterator[None]:
     """Uses the caller's Ray if there is one. Otherwise joins a cluster, or starts one, until the end."""
@@ -100,14 +92,11 @@ def connected(config: RayConfig) -> Iterator[None]:
 
             stack.enter_context(warnings.catch_warnings())  # after the import, which adds filters
             warnings.simplefilter("ignore")
-            stack.enter_context(_quiet("ray"))
+            stack.enter_context(quiet("ray"))
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 with _keeping_handler(stack):
                     _start(config)
-        import ray.data
-
-        stack.enter_context(_quiet("ray.data"))
         yield
 
 

@@ -1,50 +1,54 @@
 """Names the input that keeps killing its worker. Ray retries such a task but does not say which it was."""
 
-import json
-from typing import Self
+import contextlib
+from collections.abc import Iterator
+from typing import Any
 
-from raypipe.errors import RaypipeError
-from raypipe.pipeline.tasks import Task
-
-MAX_CRASHES = 4
-
-_NAMESPACE = b"raypipe"
+from raypipe.pipeline.executors.base import Attempt
+from raypipe.pipeline.tasks import WorkerTask
 
 
-class CrashWatch:
-    """Leaves a note in Ray's head while a unit runs. A note that is already there tells of a crash."""
+def start_crash_notes() -> Any:
+    """An actor that holds a note for each running task. A note that is already there tells of a crash."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def __init__(self, run_id: str, task: Task) -> None:
-        self._key = f"{run_id}/{task.key}".encode()
-        self._place = task.place
-        self.count = 0
+    class CrashNotes:  # defined here, it travels by value, and its process need not import raypipe
+        def __init__(self) -> None:
+            self._notes: dict[str, tuple[int, str]] = {}
 
-    def __enter__(self) -> Self:
-        from ray.experimental import internal_kv
+        def begin(self, key: str, place: str) -> tuple[int, str]:
+            crashes, place = self._notes.get(key, (0, place))
+            self._notes[key] = crashes + 1, place
+            return crashes, place
 
-        if note := internal_kv._internal_kv_get(self._key, namespace=_NAMESPACE):
-            self.count, self._place = json.loads(note)
-        self._note(self._place)
-        return self
+        def move(self, key: str, place: str) -> None:
+            self._notes[key] = self._notes.get(key, (1, place))[0], place
 
-    def __exit__(self, *_: object) -> None:
-        from ray.experimental import internal_kv
+        def end(self, key: str) -> None:
+            self._notes.pop(key, None)
 
-        internal_kv._internal_kv_del(self._key, namespace=_NAMESPACE)
+    # Beside the driver, so that it outlives any other node.
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "scheduling_strategy": here}
+    return ray.remote(CrashNotes).options(**options).remote()
 
-    def _note(self, place: str) -> None:
-        from ray.experimental import internal_kv
 
-        note = json.dumps([self.count + 1, place]).encode()
-        internal_kv._internal_kv_put(self._key, note, overwrite=True, namespace=_NAMESPACE)
+@contextlib.contextmanager
+def noted(notes: Any, task: WorkerTask) -> Iterator[Attempt]:
+    """Around a task, on its worker."""
+    import ray
 
-    def on_file(self, name: str) -> None:
-        if self.count:  # a request for each file is worth it only after a crash
-            self._note(name)
+    def ask(method: Any, *arguments: str) -> Any:
+        # While a task waits in ray.get, Ray lends its CPU to another and starts a process for that.
+        return method.remote(task.key, *arguments).future().result()
 
-    def check(self) -> None:
-        if self.count >= MAX_CRASHES:
-            raise RaypipeError(
-                f"{self._place}: its worker died {self.count} times, the last time at this file. The usual "
-                "cause is too little memory for a very large document. Finished work is kept."
-            )
+    def on_file(name: str) -> None:
+        if crashes:  # a request for each file is worth it only after a crash
+            ask(notes.move, name)
+
+    crashes, place = ask(notes.begin, task.place)
+    try:
+        yield Attempt(ray.get_runtime_context().get_node_id(), crashes, place, on_file)
+    finally:
+        ask(notes.end)

@@ -1,6 +1,6 @@
 """Counters on Ray's Prometheus endpoint, which puts `ray_` before their names and `_total` after."""
 
-from raypipe.pipeline.worker import Failure, Report
+from raypipe.pipeline.executors.base import Report
 
 _COUNTERS = {
     "units": "Units built",
@@ -29,20 +29,6 @@ class Metrics:
         }
 
     def count(self, report: Report) -> None:
-        amounts = {
-            "worker_crashes": report.crashes,
-            "storage_retries": report.retries,
-            "unit_seconds": sum(report.seconds.values()),
-        }
-        if isinstance(unit := report.outcome, Failure):
-            amounts["unit_failures"] = 1
-        else:
-            amounts["units"] = 1
-            if report.has_read_input:
-                amounts["input_bytes"] = sum(part.bytes for part in unit.parts)
-                amounts["bad_records"] = unit.counts.bad_records
-            for name in ("documents", "rows", "tokens"):
-                amounts[name] = sum(getattr(shard, name) for shard in unit.shards if not shard.pool)
-        for name, amount in amounts.items():
+        for name, amount in report.metrics.items():
             if amount:  # Ray refuses 0
                 self._counters[name].inc(amount, {"output": self._output, "source": report.source})

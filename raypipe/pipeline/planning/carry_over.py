@@ -25,7 +25,6 @@ class CarryOver:
         self,
         reuse: Reuse,
         config: Config,
-        previous: Version | None,
         listings: Mapping[str, Listing],
         files: Mapping[FileKey, InputFile],
     ) -> None:
@@ -34,7 +33,7 @@ class CarryOver:
         self.reasons: dict[FileKey, str] = {}  # why the files of the other units are built again
         self.source_settings: dict[str, dict[str, Any]] = {}  # of the sources in `units`
         self.notes: list[str] = []
-        if not previous:
+        if not (previous := reuse.previous):
             return
         self._recipe, self._is_rebuild = reuse.recipe, reuse.is_rebuild
         self._policy, self._previous = config.on_deleted_input, previous

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from raypipe.manifest.records import Recipe, Unit
-from raypipe.pipeline.documents.kept_values import partitions
+from raypipe.pipeline.readers.kept_values import partitions
 
 
 @dataclass(frozen=True)

@@ -13,23 +13,23 @@ from raypipe.manifest.records import Fate, Recipe, Unit, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.sources.inputs import InputFile, Listing
 from raypipe.pipeline.sources.local_files import identity
-from raypipe.pipeline.readers.registry import without_codec
-from raypipe.pipeline.tasks import Task, task_key
+from raypipe.pipeline.readers import without_codec
+from raypipe.pipeline.tasks import InputTask, input_key
 
 FileKey = tuple[str, str]  # source and name
 
 _CONTENT_HASH = re.compile("[0-9a-f]{32}")
 
 
-def files_of(steps: Iterable[Unit | Task]) -> dict[FileKey, None]:
+def files_of(units: Iterable[Unit | InputTask]) -> dict[FileKey, None]:
     """As an ordered set."""
-    return {(step.source, part.file): None for step in steps for part in step.parts}
+    return {(unit.source, part.file): None for unit in units for part in unit.parts}
 
 
 def built_with(unit: Unit, recipe: Recipe, settings: dict[str, Any]) -> bool:
     """For a unit of revision 0. Its version may omit or misstate how its source was read, but not its key."""
     own = replace(recipe, sources={unit.source: settings}, rebuilds=0)
-    return unit.key == task_key(own, unit.source, unit.parts)
+    return unit.key == input_key(own, unit.source, unit.parts)
 
 
 def source_settings(store: Store, version: Version, recipe: Recipe) -> dict[str, dict[str, Any]]:

@@ -19,7 +19,7 @@ from raypipe.pipeline.sources.paths import list_paths
 from raypipe.pipeline.planning.plan import BuildPlan, Planner
 from raypipe.pipeline.planning.recipe import changes, make_recipe, unit_changes, with_kept_types
 from raypipe.pipeline.planning.reuse import Reuse
-from raypipe.pipeline.unit import Job
+from raypipe.pipeline.job import Job
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.chat import Chat
@@ -64,11 +64,10 @@ class Setup:
                 recipe = with_kept_types(recipe, previous.recipe.columns.kept)
             recipe = with_kept_types(recipe, settle_types(recipe.columns.kept, config, listings))
             recipe = structs.replace(recipe, rebuilds=self._count_rebuilds(previous, rebuild))
-            inventory = Inventory.of(job.store.root)
-            reuse = Reuse(job.store, inventory, recipe, job.skip_bad_records, job.fast, rebuild)
-            plan = Planner(reuse, config, previous, listings).plan()
+            plan = Planner(Reuse(replace(job, recipe=recipe), previous, rebuild), config, listings).plan()
         _check_streams(config, plan)
-        return replace(job, recipe=plan.recipe), replace(plan, notes=notes + plan.notes)
+        plan.notes[:0] = notes
+        return replace(job, recipe=plan.recipe), plan
 
     def _count_rebuilds(self, previous: Version | None, rebuild: bool) -> int:
         """A rebuild that plans again, because another run has published, is still the same rebuild."""
@@ -91,7 +90,7 @@ def _only_selects_again(old: Recipe, new: Recipe) -> bool:
 
 
 def _check_streams(config: Config, plan: BuildPlan) -> None:
-    sources = sorted({*config.sources, *(step.source for step in plan.steps)})
+    sources = sorted({*config.sources, *(unit.source for unit in plan.units)})
     for name, stream in (config.loader.get("streams") or {}).items():
         if (stream.get("source") or name) not in sources:
             raise ConfigError(f"loader.streams.{name} is none of the sources: {', '.join(sources)}")

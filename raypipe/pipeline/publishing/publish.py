@@ -1,4 +1,4 @@
-"""Check the finished units and make them the newest version."""
+"""The publish pass: check the finished units and make them the newest version."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,13 +6,14 @@ from raypipe.errors import RaypipeError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.locks import locked
-from raypipe.manifest.records import Counts, StoredTokenizer, Unit, Version
+from raypipe.manifest.records import Counts, Selection, StoredTokenizer, Unit, Version
 from raypipe.manifest.store import named
 from raypipe.pipeline.publishing.bad_share import check_bad_share
 from raypipe.pipeline.planning.plan import BuildPlan
 from raypipe.pipeline.publishing.repairs import unseen_edits
 from raypipe.pipeline.publishing.superseded import count_superseded
-from raypipe.pipeline.unit import Job, check_accounts
+from raypipe.pipeline.job import Context, Job
+from raypipe.pipeline.tasks import Published, PublishTask
 
 _FREE_SETTINGS = ("quotas", "formats", "sources", "rebuilds")  # they can change while all units stay
 
@@ -25,32 +26,35 @@ class LostFileError(RaypipeError):
     """A finished unit's file is not there. If `gc` took it, planning again cures it."""
 
 
-def publish(
+def publish_task(
     job: Job,
     plan: BuildPlan,
     units: Sequence[Unit],
     pool: Sequence[Unit],
+    selection: Selection | None,
     has_built: bool,
-    say: Callable[[str], None],
-) -> tuple[Version, Inventory]:
-    """The version that holds these units, which may be the previous one, and what its folder holds."""
+) -> PublishTask:
+    """For the version that holds these units, which may be the previous one. Raises if they are unfit."""
     _check_counts(units)
     check_bad_share(pool or units, plan.previous, job.max_bad_share)
-    store, version = job.store, _version(job, plan, units, pool)
+    version = _version(job, plan, units, pool, selection)
     for path, first, second in version.repeated_shards():
         raise RaypipeError(
             f"{second.parts[0].file} holds the same text as {first.parts[0].file}, so the shard {path} "
             "would be listed twice. Take the copy out of the source. If the original is gone, you can "
             "instead set on_deleted_input to drop for one build."
         )
-    if version is plan.previous and not has_built and not plan.inventory.fault([version.tokenizer.file]):
-        return version, plan.inventory
-    with locked(store.root, "publish", say) as lock:
+    return PublishTask(str(version.number), version, plan.previous, has_built)
+
+
+def run_publish(job: Job, task: PublishTask, context: Context) -> Published:
+    store, version, previous = job.store, task.version, task.previous
+    with locked(store.root, "publish", context.say) as lock:
         inventory = Inventory.of(store.root)
         # Creating the record is not test enough: gc may have freed the number again.
-        if max(inventory.versions, default=0) != (plan.previous.number if plan.previous else 0):
+        if max(inventory.versions, default=0) != (previous.number if previous else 0):
             raise OvertakenError
-        if fault := inventory.fault(file for unit in (*units, *pool) for file in unit.files):
+        if fault := inventory.fault(file for unit in (*version.units, *version.pool) for file in unit.files):
             raise LostFileError(
                 f"A worker wrote {store.root / fault[0]}, but the driver does not find it whole. "
                 "The output must be on storage that all nodes share."
@@ -60,12 +64,12 @@ def publish(
             if (mark := layout.damage(version.tokenizer.file.path)) in inventory.files:
                 (store.root / mark).remove()
         lock.check()
-        if version is not plan.previous and not store.publish(version):
+        if version is not previous and not store.publish(version):
             raise OvertakenError
-    return version, inventory
+    return Published(version, inventory)
 
 
-def _version(job: Job, plan: BuildPlan, units: Sequence[Unit], pool: Sequence[Unit]) -> Version:
+def _version(job: Job, plan: BuildPlan, units: Sequence[Unit], pool: Sequence[Unit], selection: Selection | None) -> Version:
     previous, tokenizer = plan.previous, job.tokenizer
     if previous and has_settings(previous, job) and _content(previous.units) == _content(units):
         return previous
@@ -87,6 +91,7 @@ def _version(job: Job, plan: BuildPlan, units: Sequence[Unit], pool: Sequence[Un
         ignored_files=plan.ignored_files,
         loader=job.loader,
         pool=tuple(pool),
+        selection=selection,
         superseded=superseded,
     )
 
@@ -103,7 +108,7 @@ def _content(units: Sequence[Unit]) -> list[object]:
 
 def _check_counts(units: Sequence[Unit]) -> None:
     for unit in units:
-        check_accounts(unit)
+        unit.check_accounts()
     if not any(unit.shards for unit in units):
         counts = Counts.total(unit.counts for unit in units)
         first_bad = next(
@@ -112,12 +117,12 @@ def _check_counts(units: Sequence[Unit]) -> None:
         reasons = {
             "short": "under min_tokens",
             "tail": "too few or too short to fill a row",
-            "unsampled": "not drawn",
+            "unsampled": "not sampled",
         }
         more = "".join(
-            f" {count:,} were {reasons[why]}."
+            f" {count:,} were {reasons.get(why, f'dropped as {why}')}."
             for why, count in counts.dropped_documents.items()
-            if why in reasons
+            if why in reasons or why in counts.dropped
         )
         raise RaypipeError(
             f"No document is left to write. Of {counts.records:,} records, {counts.bad_records:,} were bad, "

@@ -14,14 +14,21 @@ from raypipe.manifest.store import Store
 from raypipe.packing import RowSpans
 from raypipe.rows import Ints, Ragged, Rows
 
+# Bounds a worker's memory, and keeps a shard near the 64 MiB that MDS readers expect.
+SHARD_TOKENS = 32_000_000
 _LONG_DOCUMENT_TOKENS = 8_000_000
+
+
+def shard_tokens(recipe: Recipe) -> int:
+    """Labels and ids of 64 bits take more room."""
+    return SHARD_TOKENS // 4 if recipe.columns.labels or recipe.columns.dtype == "int64" else SHARD_TOKENS
 
 
 class ShardFiles:
     """`tag` tells this unit's shards from those of others."""
 
     def __init__(self, store: Store, recipe: Recipe, source: str, tag: str) -> None:
-        self._store, self._recipe, self._source, self._tag = store, recipe, source, tag
+        self._store, self.recipe, self._source, self._tag = store, recipe, source, tag
         self.shards: list[Shard] = []
 
     @property
@@ -37,7 +44,7 @@ class ShardFiles:
         return self._store.put(f"{layout.STATE}/origins/", ".zst", origins.encode(rows.origins))
 
     def write(self, split: str, rows: Rows, documents: int) -> None:
-        store, recipe, stem = self._store, self._recipe, f"{split}/{self._source}/{self._name}"
+        store, recipe, stem = self._store, self.recipe, f"{split}/{self._source}/{self._name}"
         table = recipe.columns.to_table(rows, self._source, recipe.packings[split].prefix_len)
         parquet_file = mds_file = megatron_file = None
         if "parquet" in recipe.formats:
@@ -80,17 +87,17 @@ def read_pool(data: bytes, recipe: Recipe) -> Rows:
     return Rows.of_documents(Ragged.from_lists_array(found["input_ids"]), labels, kept)
 
 
-def in_portions(cut: RowSpans, documents: Rows, max_tokens: int) -> Iterator[tuple[Rows, int]]:
+def in_portions(rows: RowSpans, documents: Rows, max_tokens: int) -> Iterator[tuple[Rows, int]]:
     """The rows, with the number of documents that first appear in them.
 
     Windows that overlap may come to many times their documents, so they are made a portion at a time.
-    So is a book, since writing takes several copies.
+    So is a very long document, since writing takes several copies.
     """
     has_long = documents.input_ids.lengths.max(initial=0) > _LONG_DOCUMENT_TOKENS
     size = _LONG_DOCUMENT_TOKENS if has_long else max(max_tokens, len(documents.input_ids.values))
-    count = min(len(cut), -(-int(cut.lengths.sum()) // size))
+    count = min(len(rows), -(-int(rows.lengths.sum()) // size))
     is_seen = np.zeros(len(documents), bool)
-    for numbers in np.array_split(np.arange(len(cut)), count) if count else ():
-        portion, before = cut if count == 1 else cut.take(numbers), int(is_seen.sum())
+    for numbers in np.array_split(np.arange(len(rows)), count) if count else ():
+        portion, before = rows if count == 1 else rows.take(numbers), int(is_seen.sum())
         is_seen[portion.documents] = True
         yield portion.rows(documents), int(is_seen.sum()) - before

@@ -21,6 +21,8 @@ Raw = list[bytes | None]
 
 CR_ALONE = "its lines end in CR alone. Save it with LF or CRLF line endings."
 
+FOR_TEMPLATES = ("tools", "functions", "chat_template_kwargs", "system")  # fields beside a conversation
+
 _FIELD_KEYS = {
     "text": "text_field",
     "messages": "messages_field",
@@ -76,7 +78,7 @@ class ReadRequest:
     reject: Callable[[int, str], None]  # takes a bad record's number and cause, and may raise
     fields: tuple[str, ...] = ()  # if more than the text is wanted
     by_record: bool = False  # whether the range counts lines or items, and not bytes
-    piece: Location | None = None  # may hold the records of such a range
+    chunk: Location | None = None  # may hold the records of such a range
     content: bytes | None = None  # the whole file, if it was fetched ahead
     decompressed_size: int | None = None  # of an MDS shard, by its index
     is_array: bool = field(default=False, init=False)  # set by the reader: records are JSON items, not lines
@@ -107,7 +109,7 @@ class ReadRequest:
         return f"the record is larger than {self.setting('max_record_bytes')}, {limit:,} bytes."
 
     def open(self) -> BinaryIO:
-        """The file's bytes, inflated."""
+        """The file's bytes, decompressed."""
         likely_stop = None if self.by_record else self.stop
         file = (
             self.location.open(self.size, likely_stop) if self.content is None else io.BytesIO(self.content)
@@ -126,6 +128,14 @@ class ReadRequest:
         return io.BufferedReader(
             pa.transcoding_input_stream(pa.PythonFile(self.open()), self.config.encoding, "utf-8")
         )
+
+
+def wanted_fields(config: ReadConfig, kept: Mapping[str, Any]) -> tuple[str, ...]:
+    """Empty if the text field alone will do, which the readers have a faster way for."""
+    own = [name for names in config.layouts.values() for name in names]
+    if config.kind == "text":
+        return (*own, *kept) if kept else ()
+    return (*own, *FOR_TEMPLATES, *kept)
 
 
 def columns_for(fields: Iterable[str], names: Sequence[str]) -> list[str]:

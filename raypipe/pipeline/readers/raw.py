@@ -4,10 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from raypipe.pipeline.readers import json_items, pieces
+import msgspec
+
+from raypipe.formats.zstd import zstd
+from raypipe.pipeline.readers import json_items
 from raypipe.pipeline.readers.base import BATCH_BYTES, Raw, ReadRequest
 from raypipe.pipeline.readers.lines import lines_in
 from raypipe.rows import offsets_of
+from raypipe.storage import Location
+
+# A chunk is written once and read once, so speed matters more than size.
+_CHUNK_OPTIONS: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: -3,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
 
 
 def raw_batches(request: ReadRequest) -> Iterator[tuple[Sequence[int], list[bytes]]]:
@@ -39,9 +49,23 @@ def _bracket(request: ReadRequest) -> bytes | None:
         return json_items.opening(file.read(json_items.HEAD_BYTES))
 
 
+def write_chunk(location: Location, is_array: bool, records: Raw) -> None:
+    """Keeps some records of a large input for the unit that will tokenize them."""
+    location.write(zstd.compress(msgspec.msgpack.encode((is_array, records)), options=_CHUNK_OPTIONS))
+
+
+def _read_chunk(location: Location) -> tuple[bool, Raw] | None:
+    """None if it is gone or damaged."""
+    try:
+        data = zstd.decompress(location.read_if_present() or b"")
+        return msgspec.msgpack.decode(data, type=tuple[bool, Raw])
+    except (zstd.ZstdError, msgspec.MsgspecError):
+        return None
+
+
 def _in_range(request: ReadRequest) -> Iterator[Raw]:
-    if request.piece and (piece := pieces.read(request.piece)):
-        request.is_array, records = piece
+    if request.chunk and (chunk := _read_chunk(request.chunk)):
+        request.is_array, records = chunk
         batch_of = offsets_of([len(record or b"") for record in records])[:-1] // BATCH_BYTES
         runs = groupby(zip(batch_of.tolist(), records, strict=True), lambda pair: pair[0])
         batches = [[record for _, record in run] for _, run in runs]

@@ -1,4 +1,4 @@
-"""Decide how many rows each shard of the pool gives, so that every quota is met exactly."""
+"""The select pass: decide how many rows each shard of the pool gives, so that every quota is met exactly."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,27 +10,15 @@ from raypipe.errors import RaypipeError
 from raypipe.formats import lengths
 from raypipe.hashing import fingerprint, permutation, seed_of
 from raypipe.manifest import layout
-from raypipe.manifest.records import Quota, Recipe, Shard, Unit
+from raypipe.manifest.records import Quota, Recipe, Selection, Shard
 from raypipe.manifest.store import Store
-from raypipe.pipeline.tasks import Task
+from raypipe.pipeline.job import Context, Job
+from raypipe.pipeline.tasks import SelectTask
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ints, offsets_of
 from raypipe.shares import apportion
 
 _Key = tuple[int, int]  # a unit's number, and a shard's in it
-
-
-@dataclass(frozen=True)
-class Draw(Task):
-    """The task that writes some of the rows of a unit in the pool."""
-
-    pool: Unit
-    counts: tuple[int, ...]  # the rows to take from each of its shards
-
-    @property
-    def tag(self) -> str:
-        paths = (shard.pool.path for shard in self.pool.shards if shard.pool)
-        return next((match["tag"] for match in map(layout.POOL_FILE.fullmatch, paths) if match), "")
 
 
 def sampling_order(recipe: Recipe, shard: Shard) -> Ints:
@@ -39,7 +27,8 @@ def sampling_order(recipe: Recipe, shard: Shard) -> Ints:
     return permutation(shard.rows, seed_of(recipe.seed, shard.pool.digest))
 
 
-def plan_draws(store: Store, recipe: Recipe, pool: Sequence[Unit]) -> list[Draw]:
+def run_select(job: Job, task: SelectTask, context: Context) -> Selection:
+    store, recipe, pool = job.store, job.recipe, task.pool
     shards = {(at, number): shard for at, unit in enumerate(pool) for number, shard in enumerate(unit.shards)}
     counts = {key: shard.rows for key, shard in shards.items()}
     shortfalls = []
@@ -65,9 +54,8 @@ def plan_draws(store: Store, recipe: Recipe, pool: Sequence[Unit]) -> list[Draw]
             f"A quota cannot be met without repeating rows: {'; '.join(shortfalls)}. Lower the quota or the "
             "weight, or add input. What was tokenized is kept for the next run."
         )
-    return [
-        _draw(recipe, unit, [counts[at, n] for n in range(len(unit.shards))]) for at, unit in enumerate(pool)
-    ]
+    rows = (tuple(counts[at, number] for number in range(len(unit.shards))) for at, unit in enumerate(pool))
+    return Selection(task.key, tuple(rows))
 
 
 def _spread(
@@ -83,13 +71,8 @@ def _spread(
     def running_tokens(shard: Shard) -> Ints:
         return offsets_of(lengths.decode(store.get(shard.lengths))[sampling_order(recipe, shard)])
 
-    drawn = 0  # what one shard gives too much, the next gives less
+    selected = 0  # what one shard gives too much, the next gives less
     for goal, tokens in zip(goals[1:], prefetched(running_tokens, shards, threads=16, depth=32), strict=True):
-        count = int(np.searchsorted(tokens, goal - drawn))
-        drawn += int(tokens[count])
+        count = int(np.searchsorted(tokens, goal - selected))
+        selected += int(tokens[count])
         yield count
-
-
-def _draw(recipe: Recipe, unit: Unit, counts: list[int]) -> Draw:
-    key = fingerprint([unit.key, unit.content, recipe.formats, counts])
-    return Draw(key, unit.source, unit.parts, (), unit, tuple(counts))

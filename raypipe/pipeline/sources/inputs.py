@@ -8,6 +8,8 @@ from raypipe.manifest.records import Recipe, Shard
 from raypipe.manifest.store import Store
 from raypipe.storage import Info, Location, file_fingerprint
 
+_COMPRESSION_RATIO = 3
+
 
 @dataclass(frozen=True)
 class StoredShard:
@@ -31,6 +33,11 @@ class InputFile:
     decompressed_size: int | None = None  # where an index gives it
     staged_from: str | None = None  # a file on the driver that must be copied to `location` first
     stored: StoredShard | None = None
+
+    @property
+    def expansion(self) -> int:
+        """About how many bytes of text one byte of the file holds."""
+        return _COMPRESSION_RATIO if self.codec or self.format == "parquet" else 1
 
     @property
     def on_driver(self) -> Location:

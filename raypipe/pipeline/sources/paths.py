@@ -11,7 +11,7 @@ from raypipe.manifest import layout
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.sources.local_files import identity, in_real_folder, links_in
 from raypipe.pipeline.sources.mds import indexed_shards
-from raypipe.pipeline.readers.registry import COLUMNAR, READERS, format_and_codec
+from raypipe.pipeline.readers import COLUMNAR, READERS, format_and_codec
 from raypipe.pipeline.sources.tables import Table, TableFinder
 from raypipe.storage import Info, Location, matching
 

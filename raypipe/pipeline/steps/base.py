@@ -1,39 +1,56 @@
-"""Texts on their way from a reader to the tokenizer."""
+"""What a step takes and gives."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from raypipe.rows import Ints
+
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Documents:
-    """A few MB of documents, or one larger one. None is null."""
+    """A few MB of documents on their way from a reader to the tokenizer, or one larger one."""
 
     texts: pa.LargeStringArray
     origins: Ints  # see formats.origins
     fields: Mapping[str, pa.Array]
 
-    def _each(self, change: Callable[[Any], Any]) -> "Chunk":
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def _each(self, change: Callable[[Any], Any]) -> "Documents":
         fields = {name: change(values) for name, values in self.fields.items()}
         return Documents(change(self.texts), change(self.origins), fields)
 
-    def take(self, indices: Ints) -> "Chunk":
+    def take(self, indices: Ints) -> "Documents":
         return self._each(lambda values: values.take(indices))
 
-    def slice(self, start: int, stop: int) -> "Chunk":
+    def where(self, mask: Mask) -> "Documents":
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def slice(self, start: int, stop: int) -> "Documents":
         return self._each(lambda values: values[start:stop])
 
+    @staticmethod
+    def concat(batches: Sequence["Documents"]) -> "Documents":
+        if len(batches) == 1:
+            return batches[0]
+        return Documents(
+            pa.concat_arrays([batch.texts for batch in batches]),
+            np.concatenate([batch.origins for batch in batches]),
+            {name: pa.concat_arrays([batch.fields[name] for batch in batches]) for name in batches[0].fields},
+        )
 
-def joined(chunks: Sequence[Documents]) -> Documents:
-    if len(chunks) == 1:
-        return chunks[0]
-    return Documents(
-        pa.concat_arrays([chunk.texts for chunk in chunks]),
-        np.concatenate([chunk.origins for chunk in chunks]),
-        {name: pa.concat_arrays([chunk.fields[name] for chunk in chunks]) for name in chunks[0].fields},
-    )
+
+class Step(Protocol):
+    def __call__(self, documents: Documents, /) -> tuple[Documents, Mapping[str, Mask]]:
+        """Gives the same documents, changed or not, and for each reason a mask of those to drop.
+
+        The caller removes and counts them, so a step cannot lose one. The first reason that applies counts.
+        """

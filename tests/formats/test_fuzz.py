@@ -17,7 +17,7 @@ import raypipe
 from raypipe.config import ReadConfig, load_config
 from raypipe.pipeline.readers import json_items, lines
 from raypipe.pipeline.readers.base import Request, UnreadableError
-from raypipe.pipeline.readers.registry import READERS
+from raypipe.pipeline.readers import READERS
 from tests.library import token_shards, write_mds
 from tests.support import REPOSITORY, jsonl, snapshot, write
 from tests.town import TOKENIZER, texts_of

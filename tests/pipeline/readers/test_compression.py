@@ -8,7 +8,7 @@ import pytest
 
 import raypipe
 from tests.support import gpt2_documents, jsonl, pieces, write
-from tests.test_readers import CODECS
+from tests.pipeline.readers.test_readers import CODECS
 
 TEXTS = [[f"{stream} {number * 7919}" for number in range(300)] for stream in "abc"]
 

@@ -1,0 +1,63 @@
+"""A build is these passes, in this order. Start reading here.
+
+    [decompress] -> documents ----------------> [select] -> pack -> publish
+                    read > steps > tokenize      quotas     rows, shards
+                    |___ one task with pack, when there is no select ___|
+
+`tasks.py` has each pass's task type and cache key, and `runner.py` runs any of them.
+"""
+
+from functools import partial
+
+from raypipe.manifest import layout
+from raypipe.manifest.records import Selection, Unit
+from raypipe.pipeline.decompress import discard_chunks, run_decompress
+from raypipe.pipeline.documents.run import run_documents, write_pool
+from raypipe.pipeline.pack import run_pack, write_rows
+from raypipe.pipeline.planning.plan import BuildPlan
+from raypipe.pipeline.planning.reuse import Reuse
+from raypipe.pipeline.publishing.publish import publish_task, run_publish
+from raypipe.pipeline.runner import Runner
+from raypipe.pipeline.selection.quotas import run_select
+from raypipe.pipeline.tasks import (
+    ChunkList,
+    DecompressTask,
+    DocumentsTask,
+    PackTask,
+    Published,
+    PublishTask,
+    SelectTask,
+)
+from raypipe.pipeline.worker import Pass
+
+DECOMPRESS: Pass[DecompressTask, ChunkList] = Pass(
+    "decompress", run_decompress, Reuse.chunk_lists, "decompressing", "large file", layout.chunk_list
+)
+DOCUMENTS: Pass[DocumentsTask, Unit] = Pass(
+    "documents", partial(run_documents, write_pool), Reuse.units, "building", "unit", layout.unit
+)
+DOCUMENTS_AND_PACK: Pass[DocumentsTask, Unit] = Pass(
+    "documents", partial(run_documents, write_rows), Reuse.units, "building", "unit", layout.unit
+)
+SELECT: Pass[SelectTask, Selection] = Pass("select", run_select, Reuse.selections, "selecting")
+PACK: Pass[PackTask, Unit] = Pass("pack", run_pack, Reuse.packed_units, "packing", "unit", layout.unit)
+PUBLISH: Pass[PublishTask, Published] = Pass("publish", run_publish, Reuse.versions, "publishing")
+
+
+def run_passes(runner: Runner, plan: BuildPlan) -> Published:
+    job, recipe = runner.job, plan.recipe
+    documents = DOCUMENTS if recipe.needs_selection else DOCUMENTS_AND_PACK
+
+    chunk_lists = runner.run(DECOMPRESS, plan.large_files, meanwhile=(documents, plan.ready_tasks))
+    chunks = dict(zip((task.key for task in plan.large_files), chunk_lists, strict=True))
+    units = runner.run(documents, plan.with_chunks(chunks))
+    discard_chunks(job, plan.large_files, chunks)
+
+    pool, selection = [], None
+    if recipe.needs_selection:
+        pool, select = units, SelectTask.of(recipe, units)
+        (selection,) = runner.run(SELECT, [select])
+        units = runner.run(PACK, select.followers(recipe, selection.rows))
+
+    (published,) = runner.run(PUBLISH, [publish_task(job, plan, units, pool, selection, runner.has_built)])
+    return published
