@@ -3,9 +3,10 @@
 The names in `__all__` are the public interface. Submodules are private.
 """
 
-from raypipe.api import build, build_text_dataloader, dataloader, lengths, open, submit
+from raypipe.api import build, dataloader, lengths, open, submit
 from raypipe.config import Config
 from raypipe.dataset import Dataset, Split
+from raypipe.integrations.modernbert import build_text_dataloader
 from raypipe.errors import ConfigError, RaypipeError
 from raypipe.loader.loader import Loader
 from raypipe.loader.sampling.sampler import LengthGroupedSampler

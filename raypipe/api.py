@@ -149,14 +149,3 @@ def lengths(dataset: Any, column: str = "input_ids", *, progress: bool = True) -
     read row by row, with a warning that says how long that takes.
     """
     return lengths_of(dataset, column, progress).astype(np.int64, copy=False)
-
-
-def build_text_dataloader(
-    cfg: Any, tokenizer: Any, device_batch_size: int, device_microbatch_size: int | None = None
-) -> Loader:
-    """A loader for ModernBERT's `train_loader` or `eval_loader` section, with batches in its shapes."""
-    from raypipe.integrations.composer import ComposerLoader
-    from raypipe.integrations.modernbert import translate
-
-    config, shape = translate(cfg, tokenizer, device_batch_size, device_microbatch_size)
-    return ComposerLoader(Opener(None).streams(config), config, shape)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _END = object()
-_SHORTEST_SLEEP = 2e-4
+_MIN_SLEEP = 2e-4
 
 
 def prefetched(
@@ -25,49 +25,32 @@ def prefetched(
 ) -> Generator[Result, None, None]:
     """`map(work, items)` with at most `depth` results under way or waiting. Errors reach the caller.
 
-    The threads also draw the items, one at a time, so the caller only collects.
-    A wait of more than `timeout` seconds raises TimeoutError. After each result the caller has the
-    interpreter to itself for `head_start` seconds, or for a tenth of its own step if that is less.
+    One more thread takes the items, so the caller only collects. A wait of more than `timeout` seconds
+    raises TimeoutError. After each result the caller has the interpreter to itself for `head_start`
+    seconds, or for a tenth of its own step if that is less.
     """
-    items, drawing = iter(items), threading.Lock()
-    ahead: deque[SimpleQueue[tuple[Any, BaseException | None]]] = deque()
-    unclaimed = ahead.copy()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="raypipe")
+    items, taker, workers = iter(items), ThreadPoolExecutor(1, "raypipe"), ThreadPoolExecutor(threads, "raypipe")
 
-    def fill(delay: float) -> None:
-        if delay > _SHORTEST_SLEEP:
+    def work_unless_end(item: Any) -> Any:
+        return item if item is _END else work(item)
+
+    def take(delay: float) -> Future[Any]:
+        if delay > _MIN_SLEEP:
             time.sleep(delay)
-        try:
-            with drawing:
-                box = unclaimed.popleft()
-                item: Any = next(items, _END)
-            box.put((item if item is _END else work(item), None))
-        except BaseException as error:
-            box.put((None, error))
-            del box  # the error holds this frame, and the cycle would keep `items` from closing
+        return workers.submit(work_unless_end, next(items, _END))
 
-    def order(delay: float) -> None:
-        ahead.append(SimpleQueue())
-        unclaimed.append(ahead[-1])
-        pool.submit(fill, delay)
+    def next_result() -> Any:
+        # No future gets a name here. Its error would hold this frame, and the cycle would keep `items` open.
+        end = time.monotonic() + (timeout or 0)
+        return ahead.popleft().result(timeout).result(timeout and end - time.monotonic())
 
     try:
-        for _ in range(depth):
-            order(0)
-        step = 0.0
-        while True:
-            try:
-                result, error = ahead.popleft().get(timeout=timeout)
-            except Empty:
-                raise TimeoutError from None
-            if error:
-                raise error
-            if result is _END:
-                return
-            order(min(head_start, step / 10))
+        ahead, step = deque(taker.submit(take, 0) for _ in range(depth)), 0.0
+        while (result := next_result()) is not _END:
+            ahead.append(taker.submit(take, min(head_start, step / 10)))
             left_at = time.perf_counter()
             yield result
             step = time.perf_counter() - left_at
     finally:
-        error = None  # likewise
-        pool.shutdown(wait=False, cancel_futures=True)
+        for pool in (taker, workers):
+            pool.shutdown(wait=False, cancel_futures=True)

@@ -3,7 +3,7 @@
 import math
 import re
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
@@ -17,12 +17,14 @@ from pydantic import (
     model_validator,
 )
 
+from raypipe.config.formats import OUTPUT_FORMATS
 from raypipe.config.loader import storable
 from raypipe.config.packing import PackingConfig, SplitConfig
 from raypipe.config.presets import PRESETS, PresetName, with_defaults
 from raypipe.config.section import Count, Quantity, Section, Share, Text, listed
 from raypipe.config.sources import ReadConfig, SourceConfig
 
+_Format: TypeAlias = Literal[*OUTPUT_FORMATS]  # type: ignore[valid-type]
 ColumnType = Literal["str", "int", "float", "bool"]
 
 # Our own columns, and those that a trainer would take for its input. A `text` column outranks tokens.
@@ -128,7 +130,7 @@ class Config(Section):
     tokenizer: TokenizerConfig | None = None  # a source that is tokenized already brings its own
     packing: PackingConfig = PackingConfig()
     formats: Annotated[
-        tuple[Literal["parquet", "mds", "megatron"], ...],
+        tuple[_Format, ...],
         Field(min_length=1),
         BeforeValidator(listed),
         AfterValidator(_distinct),

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
+from raypipe.config.formats import INPUT_FORMATS
 from raypipe.config.section import Count, Natural, Quantity, Section, Text, listed
 
 Kind = Literal["text", "messages", "prompt_completion", "auto"]
@@ -23,7 +24,7 @@ class ReadConfig(Section):
     messages_field: Text = "messages"
     prompt_field: Text = "prompt"
     completion_field: Text = "completion"
-    format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "mds"] | None = None
+    format: Literal[*INPUT_FORMATS] | None = None  # type: ignore[valid-type]
     sample_by: Literal["line", "document"] = "line"
     encoding: str = "utf-8"
     delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$')] | None = None

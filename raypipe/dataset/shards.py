@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.dataset import stored
+from raypipe.dataset.formats import cheapest, format_of, is_compressed
+from raypipe.dataset.formats.base import Reader
 from raypipe.errors import RaypipeError, describe
 from raypipe.formats import lengths
 from raypipe.hashing import fingerprint
@@ -29,7 +30,7 @@ class Shards:
         self._keep_readers()
 
     def _keep_readers(self) -> None:
-        are_held_whole = any(stored.is_compressed(self.file(shard)) for shard in self.shards[:1])
+        are_held_whole = any(is_compressed(self.file(shard)) for shard in self.shards[:1])
         self._reader = lru_cache(4 if are_held_whole else 32)(self._open)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,10 +50,11 @@ class Shards:
         return fingerprint([file if isinstance(file, MegatronFile) else file.digest for file in files])
 
     def file(self, shard: Shard) -> StoredFile:
-        return stored.cheapest(self.store, shard)
+        return cheapest(self.store, shard)
 
-    def _open(self, index: int) -> stored.Reader:
-        return stored.open_reader(self.store, self._recipe, self.shards[index])
+    def _open(self, index: int) -> Reader:
+        file = self.file(shard := self.shards[index])
+        return format_of(self.store, self._recipe, file).open(shard, file)
 
     @contextlib.contextmanager
     def _naming(self, index: int) -> Iterator[None]:
@@ -68,7 +70,7 @@ class Shards:
         parts, columns = [], self._recipe.columns
         for index, low, high in spans(self.starts, start, stop):
             with self._naming(index):
-                parts.append(self._reader(index).read(low, high))
+                parts.append(self._reader(index)(low, high))
         return Rows.concat(parts) if parts else columns.to_rows(columns.schema.empty_table())
 
     def read_shard(self, index: int) -> Rows:

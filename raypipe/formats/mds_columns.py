@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from raypipe.formats.mds_index import ShardBytes, Column
 from raypipe.rows import Ints
+
+At = TypeVar("At", Ints, int)
 
 # MDS numbers a type by its bits, plus one if it is signed.
 _INTEGERS = {
@@ -33,32 +35,57 @@ def described(data: bytes) -> tuple[int, list[Column]]:
     return rows, list(map(Column, about["column_names"], about["column_encodings"], about["column_sizes"]))
 
 
-def locate(data: ShardBytes, rows: int, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
-    """Where each column's value starts and stops in every row."""
-    header = np.frombuffer(data, "<u4", rows + 2).astype(np.int64)
+class RowParser:
+    """Finds the columns in rows. Positions are arrays for many rows, or plain numbers for one."""
+
+    def __init__(self, data: ShardBytes, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._head = 4 * sum(column.size is None for column in columns)
+        self._words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))  # one at every byte
+
+    def locate(self, starts: At, stops: At) -> dict[str, tuple[At, At]]:
+        """Where each column's value starts and stops."""
+        word: Any = self._words.item if isinstance(starts, int) else self._words.__getitem__
+        is_any: Any = bool if isinstance(starts, int) else np.any
+        at, places = starts + self._head, {}
+        if is_any(at > stops):
+            raise ValueError(f"its header leaves {_first_row(at > stops, starts)} too little room")
+        sizes = starts
+        for column in self._columns:
+            if (size := column.size) is None:
+                size, sizes = word(sizes), sizes + 4
+            places[column.name] = at, (at := at + size)
+        if is_any(at != stops):
+            raise ValueError(f"the columns of {_first_row(at != stops, starts)} do not add up to its size")
+        return places
+
+
+def _first_row(is_bad: Any, starts: Ints | int) -> str:
+    return f"the row at byte {starts:,}" if isinstance(starts, int) else f"row {np.argmax(is_bad)}"
+
+
+def skip_shape(starts: At, first_bytes: At) -> At:
+    """Where an array's values start. Its first byte gives its rank and the width of each dimension."""
+    return starts + 1 + (first_bytes // 4 << first_bytes % 4)
+
+
+def _row_offsets(data: ShardBytes, rows: int) -> NDArray[np.uint32]:
+    header = np.frombuffer(data, "<u4", rows + 2)
     if header[0] != rows or header[-1] != len(data):
         raise ValueError(f"its header is not that of {rows:,} rows in {len(data):,} bytes")
-    return locate_rows(data, header[1:], columns)
+    return header[1:]
 
 
-def locate_rows(data: ShardBytes, offsets: Ints, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
-    """The same for the rows between some offsets."""
-    starts, stops = offsets[:-1], offsets[1:]
-    at = starts + 4 * sum(column.size is None for column in columns)
-    if (at > stops).any():
-        raise ValueError(f"its header leaves row {np.argmax(at > stops)} too little room")
-    words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))  # one at every byte
-    places = {}
-    for column in columns:
-        if column.size is None:
-            places[column.name] = at, at + words[starts]
-            starts = starts + 4
-        else:
-            places[column.name] = at, at + column.size
-        at = places[column.name][1]
-    if (at != stops).any():
-        raise ValueError(f"the columns of row {np.argmax(at != stops)} do not add up to its size")
-    return places
+def locate(data: ShardBytes, rows: int, columns: Sequence[Column]) -> dict[str, tuple[Ints, Ints]]:
+    """Where each column's value starts and stops in every row of a shard."""
+    offsets = _row_offsets(data, rows).astype(np.int64)
+    return RowParser(data, columns).locate(offsets[:-1], offsets[1:])
+
+
+def _with_pieces(ids: memoryview, pieces: list[int], number: int) -> tuple[memoryview, list[int]]:
+    if sum(pieces) != len(ids) or min(pieces, default=1) < 1:
+        raise ValueError(f"the seq_lengths of row {number} do not add up to its {len(ids):,} tokens")
+    return ids, pieces
 
 
 class _Arrays:
@@ -74,8 +101,7 @@ class _Arrays:
         else:
             codes = np.full(len(starts), _CODES[details[0] if details else assumed])
         if kind == "ndarray" and len(details) < 2:
-            rank, width = np.divmod(octets[starts].astype(np.int64), 4)
-            starts = starts + 1 + (rank << width)
+            starts = skip_shape(starts, octets[starts].astype(np.int64))
         self.lengths, left = np.divmod(stops - starts, codes // 8)
         self.data, self.starts, self.codes = data, starts, codes
         self.is_whole = not (left.any() or (self.lengths < 0).any())
@@ -134,9 +160,8 @@ class TokenShard:
     def row(self, number: int) -> tuple[memoryview, list[int] | None]:
         """The ids, and the lengths of the documents in them if those are stored."""
         start, stop, code, json_start, json_stop = _ENTRY.unpack_from(self._entries, number * _ENTRY.size)
-        ids = self._data[start:stop].cast(
-            _FORMATS[code]
-        )  # several times as fast to make and join as an array
+        # A view is several times as fast to make and join as an array.
+        ids = self._data[start:stop].cast(_FORMATS[code])
         if json_start:
             if json_start == json_stop and ids:
                 return ids, [len(ids)]
@@ -145,9 +170,24 @@ class TokenShard:
             pieces = self._piece_arrays[number].tolist()
         else:
             return ids, None
-        if sum(pieces) != len(ids) or min(pieces, default=1) < 1:
-            raise ValueError(f"the seq_lengths of row {number} do not add up to its {len(ids):,} tokens")
-        return ids, pieces
+        return _with_pieces(ids, pieces, number)
+
+
+class LazyShard:
+    """One of our own, without TokenShard's table: for a million short rows that costs more than the rows."""
+
+    def __init__(self, data: ShardBytes, rows: int, columns: Sequence[Column], name: str) -> None:
+        self._data, self._name = memoryview(data), name
+        self._offsets, self._parser = _row_offsets(data, rows), RowParser(data, columns)
+        (encoding,) = (column.encoding for column in columns if column.name == name)
+        self._format = _FORMATS[_CODES[encoding.removeprefix("ndarray:")]]
+
+    def row(self, number: int) -> tuple[memoryview, list[int] | None]:
+        data, offsets = self._data, self._offsets
+        places = self._parser.locate(offsets.item(number), min(offsets.item(number + 1), len(data)))
+        start, stop = places[self._name]
+        ids = data[skip_shape(start, data[start]) : stop].cast(self._format)
+        return _with_pieces(ids, _PIECES.decode(data[slice(*places["seq_lengths"])]), number)
 
 
 class TextShard:

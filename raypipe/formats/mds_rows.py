@@ -16,12 +16,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from raypipe.formats.columns import TYPES, Columns
-from raypipe.formats.mds_columns import locate_rows
+from raypipe.formats.mds_columns import RowParser, skip_shape
 from raypipe.formats.mds_index import ShardBytes, Column
 from raypipe.rows import Ints, Ragged, Rows, offsets_of
 
 _RANK_ONE = 4
-_PAIR = struct.Struct("<II")
 
 
 def described(own: Columns) -> tuple[Column, ...]:
@@ -74,11 +73,11 @@ def _encoded(values: pa.Array, column: Column) -> list[Ragged]:
 
 def decode(data: ShardBytes, offsets: Ints, own: Columns) -> Rows:
     """The rows between some offsets."""
-    places, octets = locate_rows(data, offsets, described(own)), np.frombuffer(data, np.uint8)
+    places, octets = RowParser(data, described(own)).locate(offsets[:-1], offsets[1:]), np.frombuffer(data, np.uint8)
 
     def arrays(name: str, dtype: str) -> Ragged:
         starts, stops = places[name]
-        found = Ragged.gather(octets, starts + 1 + (1 << (octets[starts] & 3).astype(np.int64)), stops)
+        found = Ragged.gather(octets, skip_shape(starts, octets[starts].astype(np.int64)), stops)
         values = found.values.view(dtype)
         return Ragged(values, found.offsets // values.itemsize)
 
@@ -93,32 +92,3 @@ def decode(data: ShardBytes, offsets: Ints, own: Columns) -> Rows:
         arrays("labels", "int32") if own.labels else None,
         {name: pa.array(parsed(name), TYPES[kind or "str"]) for name, kind in own.kept.items()},
     )
-
-
-class LazyShard:
-    """Finds each row when it is asked for. A table of a million short rows costs more than reading them."""
-
-    def __init__(self, data: ShardBytes, rows: int, own: Columns) -> None:
-        self._data, self._format = memoryview(data), np.dtype(own.dtype).char
-        if _PAIR.unpack_from(data)[0] != rows or _PAIR.unpack_from(data, 4 * rows)[1] != len(data):
-            raise ValueError(f"its header is not that of {rows:,} rows in {len(data):,} bytes")
-        names = [column.name for column in described(own)]
-        self._sizes = struct.Struct(f"<{len(names) - 1}I")
-        self._ids, self._pieces, self._length = map(names.index, (own.ids, "seq_lengths", "length"))
-
-    def row(self, number: int) -> tuple[memoryview, list[int] | None]:
-        data: Any = self._data
-        start, stop = _PAIR.unpack_from(data, 4 + 4 * number)
-        if not start + self._sizes.size <= stop <= len(data):
-            raise ValueError(f"its header leaves row {number} too little room")
-        sizes = list(self._sizes.unpack_from(data, start))
-        sizes.insert(self._length, 8)
-        at = list(accumulate(sizes, initial=start + self._sizes.size))
-        if at[-1] != stop or not sizes[self._ids]:
-            raise ValueError(f"the columns of row {number} do not add up to its size")
-        array = data[at[self._ids] : at[self._ids + 1]]
-        values = array[1 + (1 << (array[0] & 3)) :]
-        pieces = msgspec.json.decode(data[at[self._pieces] : at[self._pieces + 1]], type=list[int])
-        if sum(pieces) * struct.calcsize(self._format) != len(values) or min(pieces, default=0) < 1:
-            raise ValueError(f"the seq_lengths of row {number} do not add up to its tokens")
-        return values.cast(self._format), pieces

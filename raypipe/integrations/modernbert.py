@@ -9,6 +9,8 @@ from pydantic import create_model
 from raypipe.config import LoaderConfig, plain
 from raypipe.config.section import Section
 from raypipe.errors import ConfigError
+from raypipe.loader.loader import Loader
+from raypipe.loader.opening import Opener
 from raypipe.rows import offsets_of
 from raypipe.loader.collate import padding
 from raypipe.loader.batches import Shape
@@ -62,7 +64,17 @@ def _set(given: Any) -> Any:
     return {key: _set(value) for key, value in given.items() if value is not None and value != ""}
 
 
-def translate(cfg: Any, tokenizer: Any, batch_size: int, microbatch_size: Any) -> tuple[LoaderConfig, Shape]:
+def build_text_dataloader(
+    cfg: Any, tokenizer: Any, device_batch_size: int, device_microbatch_size: int | None = None
+) -> Loader:
+    """A loader for ModernBERT's `train_loader` or `eval_loader` section, with batches in its shapes."""
+    from raypipe.integrations.composer import ComposerLoader  # it imports torch
+
+    config, shape = _translate(cfg, tokenizer, device_batch_size, device_microbatch_size)
+    return ComposerLoader(Opener(None).streams(config), config, shape)
+
+
+def _translate(cfg: Any, tokenizer: Any, batch_size: int, microbatch_size: Any) -> tuple[LoaderConfig, Shape]:
     section = _TrainLoader.checked(plain(cfg))
     dataset = section.dataset
     if dataset.group_method is not None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.dataset import stored
+from raypipe.dataset.formats import cheapest, decompressed, format_of
 from raypipe.errors import DamageError, MissingFileError, StorageError, describe
 from raypipe.formats import lengths, mds, megatron
 from raypipe.maintenance.remedy import remedy
@@ -134,12 +134,12 @@ def _check_shard(store: Store, recipe: Recipe, shard: Shard) -> list[_Problem]:
         return problems
     formats: list[tuple[str, Rows]] = []
     stored_lengths = lengths.decode(contents[shard.lengths.path])
-    for file in filter(None, (shard.parquet, shard.mds, shard.megatron)):
+    for file in shard.formats.values():
         path = file.path
         try:
             if isinstance(file, MdsFile):
                 mds.check(contents[path], file.details, recipe.mds)
-            rows = stored.decode(store, recipe, shard, file, stored.decompressed(file, contents.pop(path)))
+            rows = format_of(store, recipe, file).decode(shard, file, decompressed(file, contents.pop(path)))
         except Exception as error:  # any decoder's complaint about these bytes
             problems.append(_Problem(path, f"it cannot be decoded: {describe(error)}", mark=True))
             continue

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable
 
+from raypipe.config.formats import OUTPUT_FORMATS
 from raypipe.hashing import fingerprint
 
 STATE = ".raypipe"
-FORMAT_FOLDERS = ("parquet", "mds", "megatron")
+FORMAT_FOLDERS = tuple(OUTPUT_FORMATS)
 CARD = "README.md"
 CARD_STAND_IN = ".huggingface.yaml"
 EXPORT = f"{STATE}/export.json"
 POOL = f"{STATE}/pool"
+LENGTHS = f"{STATE}/lengths"
 LOCKS = f"{STATE}/locks"
 RUNS = f"{STATE}/runs"
 VERSIONS = f"{STATE}/versions"
@@ -22,7 +24,8 @@ UNIT = re.compile(rf"{_OWN}/units/([0-9a-f]{{32}})\.json")
 PIN = re.compile(rf"{_OWN}/pins/([0-9]+)-(\w[\w.-]*)", re.ASCII)
 DAMAGE = re.compile(rf"{_OWN}/damaged/[0-9a-f]{{32}}")
 _STEM = r"\w+/[\w.-]+/[0-9a-f]{12}-[0-9]{3,}"
-SHARD = re.compile(rf"(parquet|mds)/{_STEM}-{_HASH}\.(parquet|mds|mds\.zstd)")
+_FORMAT = "|".join(OUTPUT_FORMATS)
+SHARD = re.compile(rf"({_FORMAT})/{_STEM}-{_HASH}\.({_FORMAT}|mds\.zstd)")
 # Megatron finds both files by one name, which therefore holds the hash of each.
 MEGATRON_TOKENS = re.compile(rf"megatron/{_STEM}-[0-9a-f]{{16}}-{_HASH}\.bin")
 MEGATRON_INDEX = re.compile(rf"megatron/{_STEM}-{_HASH}-[0-9a-f]{{16}}\.idx")

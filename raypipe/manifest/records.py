@@ -4,7 +4,7 @@ Released records must stay readable: a new field needs a default, and any other 
 They hold no time and no secret, so equal builds give equal bytes.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -73,7 +73,7 @@ class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
     @property
     def format(self) -> int:
         """The lowest that holds it, so that earlier releases read what they can and refuse the rest."""
-        is_plain = self.packing.keys() == _FIRST_PACKING_KEYS and "megatron" not in self.formats
+        is_plain = self.packing.keys() == _FIRST_PACKING_KEYS and self.formats.keys() <= {"parquet", "mds"}
         additions = (self.split_packing, self.quotas, self.own_columns, self.preset)
         return 1 if is_plain and not any(additions) else 2
 
@@ -123,6 +123,18 @@ class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
     megatron: MegatronFile | None = None
     pool: StoredFile | None = None
     origins: StoredFile | None = None  # the record that each document or piece came from
+    other_formats: dict[str, StoredFile] = {}  # those that have no field above
+
+    def with_formats(self, files: Mapping[str, StoredFile]) -> "Shard":
+        others = {name: file for name, file in files.items() if name not in self.__struct_fields__}
+        own = {name: file for name, file in files.items() if name not in others}
+        return msgspec.structs.replace(self, **own, other_formats=others)
+
+    @property
+    def formats(self) -> dict[str, StoredFile]:
+        """The file that holds the rows, by format."""
+        own = {"parquet": self.parquet, "mds": self.mds, "megatron": self.megatron}
+        return {name: file for name, file in own.items() if file} | self.other_formats
 
     @property
     def content(self) -> "Shard":
@@ -132,7 +144,7 @@ class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def files(self) -> list[StoredFile]:
         side_files = (self.megatron.index, self.megatron.pieces) if self.megatron else ()
-        files = (self.lengths, self.parquet, self.mds, self.megatron, *side_files, self.pool, self.origins)
+        files = (self.lengths, *self.formats.values(), *side_files, self.pool, self.origins)
         return list({file.path: file for file in files if file}.values())
 
 
@@ -314,7 +326,7 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
         listed: dict[str, Unit] = {}
         for unit in self.units:
             for shard in unit.shards:
-                if file := shard.parquet or shard.mds or shard.megatron:
+                if file := next(iter(shard.formats.values()), None):
                     if file.path in listed:
                         yield file.path, listed[file.path], unit
                     listed[file.path] = unit

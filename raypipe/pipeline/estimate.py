@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 
 from raypipe.config import ParquetConfig, ReadConfig
 from raypipe.formats import lengths, mds, megatron, parquet
-from raypipe.manifest.records import Part, Recipe
+from raypipe.dataset.formats import format_class
+from raypipe.manifest.records import Part, StoredFile
+from raypipe.manifest.store import Store, named
 from raypipe.packing import plan_rows
 from raypipe.pipeline.readers.base import ReadRequest, is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
@@ -46,6 +48,17 @@ class _Spot:
     text_bytes: int
 
 
+@dataclass(frozen=True)
+class _CountingStore(Store):
+    """Writes nothing."""
+
+    sizes: list[int] = field(default_factory=list)
+
+    def put(self, stem: str, extension: str, data: bytes | memoryview) -> StoredFile:
+        self.sizes.append(len(data))
+        return named(stem, extension, data)
+
+
 def estimate(job: Job, tasks: Sequence[InputTask]) -> Estimate:
     """The tasks are of one source. A bad record in the sample raises what the build would."""
     if not tasks:
@@ -65,7 +78,7 @@ def estimate(job: Job, tasks: Sequence[InputTask]) -> Estimate:
     tokens = total * float(np.mean([spot.tokens for spot in spots]))
     documents, started = Rows.concat([spot.documents for spot in spots]), time.monotonic()
     scale = tokens / len(documents.input_ids.values)
-    written, stored = _written(documents, job.recipe, tasks[0].source)
+    written, stored = _written(documents, job, tasks[0].source)
     seconds = (time.monotonic() - started) * scale + total * float(np.mean([spot.seconds for spot in spots]))
     return Estimate(
         round(written * scale), round(stored * scale), seconds, sum(spot.text_bytes for spot in spots)
@@ -148,8 +161,9 @@ def _input_read(request: ReadRequest, task: InputTask, text_bytes: int) -> float
     return request.stream.tell() if request.stream and not request.stream.closed else file.size
 
 
-def _written(documents: Rows, recipe: Recipe, source: str) -> tuple[int, int]:
+def _written(documents: Rows, job: Job, source: str) -> tuple[int, int]:
     """The tokens and the bytes, if all went to the largest split."""
+    recipe = job.recipe
     packing = recipe.packings[max(recipe.splits, key=recipe.splits.__getitem__)]
     if not len(rows := plan_rows(documents.input_ids.offsets, packing, recipe.seed)[0]):
         return 0, 0
@@ -158,11 +172,8 @@ def _written(documents: Rows, recipe: Recipe, source: str) -> tuple[int, int]:
     sample = rows.take(np.arange(0, len(rows), share)).rows(documents)
     table = recipe.columns.to_table(sample, source, packing.prefix_len)
     size = len(lengths.encode(sample.input_ids.lengths))
-    if "parquet" in recipe.formats:
-        size += len(parquet.encode(table, ParquetConfig.checked(recipe.formats["parquet"])))
-    if "mds" in recipe.formats:
-        size += len(mds.encode(table, recipe.columns, recipe.mds)[0])
-    if "megatron" in recipe.formats:
-        # Once in shards, and once joined into prefixes.
-        size += 2 * sum(map(len, megatron.encode(sample.input_ids, recipe.columns.dtype)))
+    for name in recipe.formats:
+        format = format_class(name)(store := _CountingStore(job.store.root), recipe)
+        format.write(f"{name}/", sample, table)
+        size += format.copies * sum(store.sizes)
     return int(rows.lengths.sum()), size * len(rows) // len(sample)

@@ -1,6 +1,8 @@
 """Documents to ids, and the one layer that adds special tokens."""
 
 import math
+import os
+import threading
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
@@ -100,9 +102,13 @@ class Encoder:
         return JsonReference(self._spec.data, plain=False)
 
 
-@lru_cache(2)
 def cached_encoder(spec: TokenizerSpec, fast: bool) -> Encoder:
-    """Loading takes about a second and the word cache is worth keeping, so a worker's units share one."""
+    """Loading takes about a second and the word cache is worth keeping, so a thread's units share one."""
+    return _encoder(spec, fast, os.getpid(), threading.get_ident())
+
+
+@lru_cache(2)
+def _encoder(spec: TokenizerSpec, fast: bool, process: int, thread: int) -> Encoder:
     return Encoder(spec, fast)
 
 

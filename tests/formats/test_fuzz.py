@@ -17,7 +17,7 @@ import raypipe
 from raypipe.config import ReadConfig, load_config
 from raypipe.pipeline.readers import json_items, lines
 from raypipe.pipeline.readers.base import Request, UnreadableError
-from raypipe.pipeline.readers import READERS
+from raypipe.pipeline import readers
 from tests.library import token_shards, write_mds
 from tests.support import REPOSITORY, jsonl, snapshot, write
 from tests.town import TOKENIZER, texts_of
@@ -39,7 +39,7 @@ def texts_read(data, format, block, start=0, stop=None):
     with pytest.MonkeyPatch.context() as patch:
         for module in (json_items, lines):
             patch.setattr(module, "BATCH_BYTES", block)
-        return [text for batch in READERS[format](request) for text in batch.texts.to_pylist()]
+        return [text for batch in readers.read(request) for text in batch.texts.to_pylist()]
 
 
 @given(RECORDS, st.sampled_from([None, 0, 2]), st.booleans(), st.integers(1, 40))

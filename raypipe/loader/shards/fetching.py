@@ -4,12 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from raypipe.dataset import stored
+from raypipe.dataset.formats import cheapest, decompressed, format_of
 from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
 from raypipe.formats import mds
-from raypipe.formats.mds_columns import TextShard, TokenShard
+from raypipe.formats.mds_columns import LazyShard, TextShard, TokenShard
 from raypipe.formats.mds_index import ShardBytes, File, decompress
-from raypipe.formats.mds_rows import LazyShard
 from raypipe.hashing import fingerprint
 from raypipe.manifest.store import Store
 from raypipe.rows import Rows
@@ -52,12 +51,10 @@ def open_shard(stream: Stream, shard: StreamShard, cache: Cache) -> OpenShard:
     with naming(stream, shard):
         data = _cached(stream, shard, cache, stream.cache) if stream.cache else _in_place(stream, shard)
         if shard.kind == "rows" and stream.version and (record := shard.record):
-            store = Store(stream.folder)
-            return DecodedShard(
-                stored.decode(store, stream.version.recipe, record, stored.cheapest(store, record), data)
-            )
+            file = cheapest(store := Store(stream.folder), record)
+            return DecodedShard(format_of(store, stream.version.recipe, file).decode(record, file, data))
         if stream.version and shard.rows > _MAX_TABLED_ROWS:
-            return LazyShard(data, shard.rows, stream.version.recipe.columns)
+            return LazyShard(data, shard.rows, shard.columns, shard.column)
         if shard.kind == "text":
             return TextShard(data, shard.rows, shard.columns, shard.column)
         assumed = stream.config.token_encoding_type or "int64"

@@ -7,7 +7,7 @@ from typing import Literal
 
 from raypipe.config import PackingConfig, StreamConfig
 from raypipe.dataset import Dataset
-from raypipe.dataset.stored import is_compressed
+from raypipe.dataset.formats import is_compressed
 from raypipe.errors import ConfigError, DamageError
 from raypipe.formats import mds_index, mds_rows
 from raypipe.formats.mds_columns import holds_integers

@@ -17,7 +17,7 @@ from raypipe.pipeline.documents.fields import Fields
 from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, UnreadableError, wanted_fields
 from raypipe.pipeline.readers.lines import lines_before
 from raypipe.pipeline.readers.raw import line_of_item
-from raypipe.pipeline.readers import COLUMNAR, READERS
+from raypipe.pipeline.readers import COLUMNAR, read
 from raypipe.pipeline.readers.values import undecodable
 from raypipe.pipeline.job import Job
 from raypipe.pipeline.tasks import InputTask, chunk_path
@@ -126,7 +126,7 @@ class UnitReader:
                 is_unchanged = found == self._task.files[part].fingerprint
                 request.content = content if is_unchanged else None
             if request.size or request.format not in COLUMNAR:
-                for batch in READERS[request.format](request):
+                for batch in read(request):
                     yield batch if isinstance(batch, Batch) else self._fields.batch(batch, request)
         request.content = request.stream = None
 

@@ -10,7 +10,7 @@ from raypipe.pipeline.readers.base import wanted_fields
 from raypipe.pipeline.sources.inputs import Listing
 from raypipe.pipeline.readers.kept_values import lookup, type_of
 from raypipe.pipeline.readers.base import Records, ReadRequest
-from raypipe.pipeline.readers import READERS
+from raypipe.pipeline.readers import read
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError
 
 _FILES_TRIED = 10
@@ -61,7 +61,7 @@ def _first_values(source: str, config: Config, listing: Listing) -> list[dict[st
             decompressed_size=file.decompressed_size,
         )
         with contextlib.suppress(Exception):  # left to the file's unit, which explains it
-            if isinstance(records := next(READERS[file.format](request)), Records) and records.values:
+            if isinstance(records := next(read(request)), Records) and records.values:
                 return [dict(_present(config.keep_columns, record, request)) for record in records.values]
     return []
 

@@ -39,7 +39,7 @@ def make_recipe(config: Config, tokenizer: TokenizerSpec, datasets: Mapping[str,
         tokenizer=tokenizer.rules,
         packing=config.packing.recorded(),
         formats={
-            name: {} if name == "megatron" else getattr(config, name).model_dump(mode="json")
+            name: getattr(config, name).model_dump(mode="json") if name in Config.model_fields else {}
             for name in config.formats
         },
         splits={name: split.share for name, split in config.split_sections.items()},

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from raypipe.dataset.formats import format_class
 from raypipe.display import consumer_config, printable, table_rows
 from raypipe.formats.columns import Columns
 from raypipe.hashing import fingerprint
@@ -35,12 +36,7 @@ With `PATH` as this folder:
 {examples}
 ```
 {consumer}"""
-_EXAMPLES = {
-    None: "raypipe.dataloader(PATH, split={split!r}, batch_size=8)",
-    "parquet": "datasets.load_dataset(PATH, split={split!r})",
-    "mds": 'streaming.StreamingDataset(remote=PATH + "/mds", split={split!r}, batch_size=8)',
-    "megatron": 'open(PATH + "/megatron/" + {split!r} + "/prefixes.txt")  # of the .bin and .idx files',
-}
+_EXAMPLE = "raypipe.dataloader(PATH, split={split!r}, batch_size=8)"
 
 
 def is_ours(card: bytes) -> bool:
@@ -67,6 +63,7 @@ def render(version: Version) -> bytes:
             {"config_name": "default", "description": description, "data_files": data_files}
         ]
     split = max(stats["splits"], key=lambda name: stats["splits"][name]["rows"])
+    examples = [_EXAMPLE, *(format_class(name).example for name in stats["formats"])]
     return _CARD.format(
         front_matter=yaml.dump(front_matter, Dumper=yaml.CSafeDumper, sort_keys=False),
         version=version.number,
@@ -77,7 +74,7 @@ def render(version: Version) -> bytes:
         packing=", ".join(f"{key} `{value}`" for key, value in stats["packing"].items() if value),
         sources=_table(table_rows("source", stats["sources"])),
         splits=_table(table_rows("split", stats["splits"])),
-        examples="\n".join(_EXAMPLES[format] for format in (None, *stats["formats"])).format(split=split),
+        examples="\n".join(filter(None, examples)).format(split=split),
     ).encode()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.config import ParquetConfig
+from raypipe.dataset.formats import format_class
 from raypipe.formats import lengths, mds, megatron, origins, parquet
 from raypipe.hashing import digest
 from raypipe.manifest import layout
@@ -36,7 +37,7 @@ class ShardFiles:
         return f"{self._tag}-{len(self.shards):03}-"
 
     def _put_lengths(self, values: Ints) -> StoredFile:
-        return self._store.put(f"{layout.STATE}/lengths/", ".u32", lengths.encode(values))
+        return self._store.put(f"{layout.LENGTHS}/", ".u32", lengths.encode(values))
 
     def _put_origins(self, rows: Rows) -> StoredFile | None:
         if rows.origins is None:
@@ -46,25 +47,12 @@ class ShardFiles:
     def write(self, split: str, rows: Rows, documents: int) -> None:
         store, recipe, stem = self._store, self.recipe, f"{split}/{self._source}/{self._name}"
         table = recipe.columns.to_table(rows, self._source, recipe.packings[split].prefix_len)
-        parquet_file = mds_file = megatron_file = None
-        if "parquet" in recipe.formats:
-            settings = ParquetConfig.checked(recipe.formats["parquet"])
-            parquet_file = store.put(f"parquet/{stem}", ".parquet", parquet.encode(table, settings))
-        if "mds" in recipe.formats:
-            data, details = mds.encode(table, recipe.columns, recipe.mds)
-            file = store.put(f"mds/{stem}", mds.extension(recipe.mds), data)
-            mds_file = MdsFile(file.path, file.bytes, file.digest, details)
-        if "megatron" in recipe.formats:
-            tokens, index = megatron.encode(rows.input_ids, recipe.columns.dtype)
-            file = store.put(f"megatron/{stem}{digest(index)[:16]}-", ".bin", tokens)
-            index_file = store.put(f"megatron/{stem}", f"-{file.digest[:16]}.idx", index)
-            pieces = self._put_lengths(rows.seq_lengths.values)
-            megatron_file = MegatronFile(file.path, file.bytes, file.digest, index_file, pieces)
+        files = {
+            name: format_class(name)(store, recipe).write(f"{name}/{stem}", rows, table) for name in recipe.formats
+        }
         counts = (len(rows), int(rows.seq_lengths.values.sum(dtype=np.int64)), documents)
         lengths_file, origins_file = self._put_lengths(rows.input_ids.lengths), self._put_origins(rows)
-        self.shards.append(
-            Shard(split, *counts, lengths_file, parquet_file, mds_file, megatron_file, origins=origins_file)
-        )
+        self.shards.append(Shard(split, *counts, lengths_file, origins=origins_file).with_formats(files))
 
     def write_pool(self, split: str, documents: Rows, rows: RowSpans) -> None:
         """Stores the documents, and describes the rows that they would make."""

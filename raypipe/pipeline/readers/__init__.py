@@ -1,37 +1,20 @@
 """Which reader takes which file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from pkgutil import resolve_name
 
 from raypipe.config import ReadConfig
-from raypipe.pipeline.readers.base import Batch, Records, ReadRequest
-from raypipe.pipeline.readers.columnar import read_arrow, read_parquet
+from raypipe.config.formats import INPUT_FORMATS
+from raypipe.pipeline.readers.base import Batch, ReadRequest, Records
 from raypipe.pipeline.readers.compression import CODECS
-from raypipe.pipeline.readers.delimited import read_delimited
-from raypipe.pipeline.readers.jsonl import read_jsonl
-from raypipe.pipeline.readers.mds import read_mds
-from raypipe.pipeline.readers.text import read_text
 
-READERS: dict[str, Callable[[ReadRequest], Iterator[Batch | Records]]] = {
-    "jsonl": read_jsonl,
-    "json": read_jsonl,
-    "parquet": read_parquet,
-    "arrow": read_arrow,
-    "csv": read_delimited,
-    "tsv": read_delimited,
-    "text": read_text,
-    "mds": read_mds,
-}
-COLUMNAR = ("parquet", "arrow", "mds")
+COLUMNAR = [name for name, format in INPUT_FORMATS.items() if format.is_columnar]
 
-_EXTENSIONS = {
-    **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
-    "json": "json",
-    **dict.fromkeys(("parquet", "pq"), "parquet"),
-    **dict.fromkeys(("arrow", "feather", "ipc"), "arrow"),
-    **dict.fromkeys(("txt", "text"), "text"),
-    "csv": "csv",
-    "tsv": "tsv",
-}
+_EXTENSIONS = {extension: name for name, format in INPUT_FORMATS.items() for extension in format.extensions}
+
+
+def read(request: ReadRequest) -> Iterator[Batch | Records]:
+    return resolve_name(f"{__name__}.{INPUT_FORMATS[request.format].reader}")(request)
 
 
 def format_and_codec(path: str) -> tuple[str | None, str | None]:

@@ -11,7 +11,8 @@ from raypipe.manifest import layout
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.sources.local_files import identity, in_real_folder, links_in
 from raypipe.pipeline.sources.mds import indexed_shards
-from raypipe.pipeline.readers import COLUMNAR, READERS, format_and_codec
+from raypipe.config.formats import INPUT_FORMATS
+from raypipe.pipeline.readers import COLUMNAR, format_and_codec
 from raypipe.pipeline.sources.tables import Table, TableFinder
 from raypipe.storage import Info, Location, matching
 
@@ -68,7 +69,7 @@ class _Lister:
             return f"no file matches {location}."
         return (
             f"nothing at {location} is known as data (found {next(iter(self._ignored))}). "
-            f"Set sources.{self._name}.format to one of: {', '.join(READERS)}."
+            f"Set sources.{self._name}.format to one of: {', '.join(INPUT_FORMATS)}."
         )
 
     def _match(self, location: Location) -> tuple[Location, dict[str, Info], list[Table]]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from raypipe.config import Config, SourceConfig
-from raypipe.dataset import Dataset, Split, stored
+from raypipe.dataset import Dataset, Split
+from raypipe.dataset.formats import cheapest, decompressed, format_of
 from raypipe.errors import ConfigError, MissingFileError, StorageError
 from raypipe.manifest import layout
 from raypipe.manifest.records import Recipe, Version
@@ -144,7 +145,7 @@ def list_shards(dataset: InputDataset) -> Listing:
     for split in dataset.splits:
         for source, shard in dataset.version.splits[split]:
             if dataset.source in (None, source):
-                file = stored.cheapest(dataset.store, shard)
+                file = cheapest(dataset.store, shard)
                 stays_in = split if len(dataset.splits) > 1 else None
                 location, fingerprint = (
                     dataset.store.root / file.path,
@@ -159,12 +160,12 @@ def list_shards(dataset: InputDataset) -> Listing:
 
 def read_documents(own: StoredShard, recipe: Recipe) -> Rows:
     """In the types and with the columns of `recipe`."""
-    file = stored.cheapest(own.store, own.shard)
+    file = cheapest(own.store, own.shard)
     try:
-        data = stored.decompressed(file, own.store.get(file))
+        data = decompressed(file, own.store.get(file))
     except MissingFileError as error:
         raise MissingFileError(f"{error}. If gc took it, run the build again.") from error
-    rows = stored.decode(own.store, own.recipe, own.shard, file, data)
+    rows = format_of(own.store, own.recipe, file).decode(own.shard, file, data)
     ids = Ragged(rows.input_ids.values.astype(recipe.tokenizer.dtype, copy=False), rows.input_ids.offsets)
     labels = rows.labels
     if recipe.columns.labels and labels is None:
