@@ -21,7 +21,7 @@ def start_workers(folder: Path) -> None:
     (folder / "warm").mkdir()
     for number in range(4 * CORES):
         (folder / f"warm/{number}.txt").write_text(f"{number} " * 400)
-    job = {"tokenizer": {"name": TOKENIZER, "engine": "reference"}, "unit_bytes": 1000}
+    job = {"tokenizer": {"name": TOKENIZER, "engine": "reference"}, "unit_bytes": 1000, "executor": "ray"}
     raypipe.build(folder / "warm", folder / "warm/out", config=job, progress=False)
     shutil.rmtree(folder / "warm")
 

@@ -18,9 +18,10 @@ import raypipe
 from raypipe.formats.mds import MdsDetails
 from raypipe.hashing import fingerprint
 from raypipe.manifest.records import Counts, MdsFile, Shard, StoredFile, Unit
-from raypipe.pipeline import build
-from raypipe.pipeline.tasks import Task
-from raypipe.pipeline.writing import SHARD_TOKENS
+from raypipe.pipeline import runner
+from raypipe.pipeline.executors.base import Attempt, Report
+from raypipe.pipeline.publishing.shard_files import SHARD_TOKENS
+from raypipe.pipeline.tasks import WorkerTask
 
 FILE_BYTES, BYTES_PER_TOKEN = 50_000_000, 4
 
@@ -67,7 +68,7 @@ class MadeUp(LocalFileSystem):  # type: ignore[misc]
             yield from ((f"{root}/{name}", size) for name, size in files if name.startswith(folder))
 
 
-def _unit(task: Task) -> Unit:
+def _unit(task: WorkerTask) -> Unit:
     tokens, shards = task.bytes // BYTES_PER_TOKEN, []
     for number, start in enumerate(range(0, tokens, SHARD_TOKENS)):
         count, own = min(SHARD_TOKENS, tokens - start), fingerprint([task.key, number])
@@ -91,14 +92,18 @@ def _unit(task: Task) -> Unit:
 
 
 def publish(folder: str, files: int, unit_bytes: str) -> dict[str, Any]:
-    def execute(_: object, tasks: Sequence[Task], *__: object) -> dict[str, Unit]:
-        MadeUp.units = list(map(_unit, tasks))
-        return {unit.key: unit for unit in MadeUp.units}
+    def run_task(_: object, __: object, ___: object, task: WorkerTask, attempt: Attempt) -> Report:
+        units.append(_unit(task))
+        return Report(task.key, task.source, units[-1], attempt.node, {}, {})
+
+    units: list[Unit] = []
 
     fsspec.register_implementation("madeup", MadeUp)
-    MadeUp.inputs = files
-    vars(build)["execute"] = execute
-    job = job_for(f"madeup://{folder}/in", f"madeup://{folder}/out", unit_bytes=unit_bytes)
+    MadeUp.inputs, MadeUp.units = files, units
+    vars(runner)["run_task"] = run_task
+    job = job_for(
+        f"madeup://{folder}/in", f"madeup://{folder}/out", unit_bytes=unit_bytes, executor="in_process"
+    )
     started = time.monotonic()
     stats = raypipe.build(config=job, progress=False).stats
     return {
@@ -131,7 +136,7 @@ def main() -> None:
                     MadeUp().mkdir(f"{folder}/in")
                     builds.append(run(script("large_plan.py", "publish", folder, files, unit_bytes)))
                     opens.append(run(script("large_plan.py", "open", folder)))
-            figures = [
+            cells = [
                 (
                     spread([each.result["seconds"] for each in runs]),
                     f"{max(each.peak_bytes for each in runs) / 1e9:.2f}",
@@ -139,7 +144,7 @@ def main() -> None:
                 for runs in (builds, opens)
             ]
             size = f"{files * FILE_BYTES / 1e12:g} TB in {files:,} files"
-            row(size, unit_bytes, f"{builds[0].result['shards']:,}", *figures[0], *figures[1])
+            row(size, unit_bytes, f"{builds[0].result['shards']:,}", *cells[0], *cells[1])
 
 
 if __name__ == "__main__":

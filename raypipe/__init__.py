@@ -6,11 +6,11 @@ The names in `__all__` are the public interface. Submodules are private.
 from raypipe.api import build, dataloader, lengths, open, submit
 from raypipe.config import Config
 from raypipe.dataset import Dataset, Split
-from raypipe.integrations.modernbert import build_text_dataloader
 from raypipe.errors import ConfigError, RaypipeError
+from raypipe.integrations.modernbert import build_text_dataloader
+from raypipe.integrations.transformers import TrainerMixin
 from raypipe.loader.loader import Loader
 from raypipe.loader.sampling.sampler import LengthGroupedSampler
-from raypipe.integrations.transformers import TrainerMixin
 
 __version__ = "0.1.0"
 

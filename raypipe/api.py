@@ -12,14 +12,13 @@ from raypipe.config.arguments import Argument
 from raypipe.config.load import Base
 from raypipe.dataset import Dataset, Split
 from raypipe.display import summary
+from raypipe.loader.arguments import resolve
+from raypipe.loader.lengths import lengths_of
+from raypipe.loader.loader import Loader
 from raypipe.manifest.store import Store
 from raypipe.rows import Ints
 from raypipe.storage import Location
 from raypipe.storage.configs import fetch_config
-from raypipe.loader.arguments import resolve
-from raypipe.loader.lengths import lengths_of
-from raypipe.loader.loader import Loader
-from raypipe.loader.opening import Opener
 
 if TYPE_CHECKING:
     import datasets

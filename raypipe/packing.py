@@ -1,6 +1,6 @@
 """Fit tokenized documents into rows of at most `seq_len` tokens.
 
-Where the cuts fall depends on lengths alone, so rows can be counted and sampled before any is made.
+Where rows end depends on lengths alone, so rows can be counted and sampled before any is made.
 """
 
 from bisect import bisect_left, insort
@@ -109,7 +109,7 @@ def truncate(documents: Ragged, seq_len: int, closing: int | Ints) -> Ragged:
 
 
 def repeat_special_tokens(documents: Ragged, seq_len: int, opening: int, closing: int) -> Ragged:
-    """Lays out long documents so that a cut every `seq_len` tokens leaves each piece with both its ends."""
+    """Lays out long documents so that a split every `seq_len` tokens leaves each piece with both its ends."""
     room = seq_len - opening - closing
     counts = np.where(documents.lengths > seq_len, -(-(documents.lengths - opening - closing) // room), 1)
     starts, stops = (np.repeat(each, counts) for each in (documents.offsets[:-1], documents.offsets[1:]))

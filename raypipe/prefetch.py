@@ -1,11 +1,9 @@
 """Work done ahead by threads, delivered in order."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -29,7 +27,11 @@ def prefetched(
     raises TimeoutError. After each result the caller has the interpreter to itself for `head_start`
     seconds, or for a tenth of its own step if that is less.
     """
-    items, taker, workers = iter(items), ThreadPoolExecutor(1, "raypipe"), ThreadPoolExecutor(threads, "raypipe")
+    items, taker, workers = (
+        iter(items),
+        ThreadPoolExecutor(1, "raypipe"),
+        ThreadPoolExecutor(threads, "raypipe"),
+    )
 
     def work_unless_end(item: Any) -> Any:
         return item if item is _END else work(item)

@@ -115,7 +115,7 @@ class Ragged:
         return type(self)(self.values, self.offsets[np.append(self.lengths > 0, True)])
 
     def take(self, indices: ArrayLike) -> Self:
-        # As binary, Arrow copies each sequence in one piece; as a list, it would index every token.
+        # As binary, Arrow copies each sequence at once; as a list, it would index every token.
         taken = self.to_bytes_array().take(np.asarray(indices, np.int64))
         return self.from_bytes_array(taken, self.values.dtype)
 

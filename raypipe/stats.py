@@ -1,4 +1,4 @@
-"""The figures of one version, as the dict that `--json` prints."""
+"""The stats of one version, as the dict that `--json` prints."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Shared parts: one Ray, one S3 server, and an environment in which nothing looks beyond this machine."""
+"""Shared parts: Ray, one S3 server, and an environment in which nothing looks beyond this machine."""
 
 import os
 import secrets
@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -56,8 +56,9 @@ def pytest_unconfigure():
     shutil.rmtree(_HOME, ignore_errors=True)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
+    """While it runs, `executor: auto` takes it. So it ends with its module, and no other depends on order."""
     import ray
 
     context = ray.init("local", num_cpus=2, include_dashboard=False, log_to_driver=False)
@@ -66,42 +67,30 @@ def cluster():
 
 
 @pytest.fixture
-def build(cluster, tmp_path):
-    """raypipe.build on the shared Ray, into tmp_path/out with GPT-2 unless told otherwise."""
+def build(tmp_path):
+    """raypipe.build in this process, into tmp_path/out with GPT-2 unless told otherwise."""
     import raypipe
 
     def run(inputs=None, output=None, **settings):
-        settings = {"tokenizer": GPT2, "progress": False, **settings}
+        settings = {"tokenizer": GPT2, "progress": False, "executor": "in_process", **settings}
         return raypipe.build(inputs, output or tmp_path / "out", **settings)
 
     return run
 
 
-def _run_units_here(monkeypatch):
-    from raypipe.pipeline import unit
-
-    def execute(job, tasks, *_):
-        return {task.key: unit.run_unit(job, task) for task in tasks}
-
-    monkeypatch.setattr("raypipe.pipeline.build.execute", execute)
-
-
 @pytest.fixture
-def without_ray(monkeypatch):
-    """Builds run their units in this process, where a test can put faults inside them."""
-    _run_units_here(monkeypatch)
+def build_on_ray(build, cluster):
+    return partial(build, executor="ray")
 
 
 def _library(folder, sources):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        _run_units_here(monkeypatch)
-        return Path(library.build(folder, sources).url)
+    return Path(library.build(folder, sources).url)
 
 
 @pytest.fixture(scope="session")
 def numbered(tmp_path_factory):
     """Whole documents for the loader: the numbers 10 to 110 in the source web, and 200 to 229 in books."""
-    return _library(tmp_path_factory.mktemp("shelved"), {"web": range(10, 111), "books": range(200, 230)})
+    return _library(tmp_path_factory.mktemp("numbered"), {"web": range(10, 111), "books": range(200, 230)})
 
 
 @pytest.fixture(scope="session")
@@ -124,9 +113,11 @@ def cli(capsys):
 
 
 @pytest.fixture
-def no_ray(monkeypatch):
-    """Fails the test if a build gets as far as Ray."""
-    monkeypatch.setattr("raypipe.pipeline.build.execute", lambda *_: pytest.fail("Ray was reached"))
+def no_tasks(monkeypatch):
+    """Fails the test if a build has work for an executor."""
+    monkeypatch.setattr(
+        "raypipe.pipeline.executors.Executors.choose", lambda *_: pytest.fail("a task was to run")
+    )
 
 
 @pytest.fixture(scope="session")
@@ -220,18 +211,18 @@ def remote_job(bucket):
 
 
 @pytest.fixture
-def read(without_ray, tmp_path):
+def read(tmp_path):
     """Builds whole documents from one source, named web. The other keywords are that source's settings."""
     import raypipe
 
     def run(path, on_bad_record="fail", unit_bytes=1_000_000, job=None, **source):
         settings = {"on_bad_record": on_bad_record, "unit_bytes": unit_bytes, "packing": {"strategy": "none"}}
-        settings |= {"output": tmp_path / "out", "tokenizer": GPT2, **(job or {})}
+        settings |= {"output": tmp_path / "out", "tokenizer": GPT2, "executor": "in_process", **(job or {})}
         return raypipe.build(sources={"web": {"path": path, **source}}, progress=False, **settings)
 
     return run
 
 
 @pytest.fixture
-def town(without_ray, tmp_path):
+def town(tmp_path):
     return Town(tmp_path)

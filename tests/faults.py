@@ -5,12 +5,12 @@ import itertools
 
 import pytest
 
-from raypipe.pipeline import unit
+from raypipe.pipeline import runner
 from raypipe.storage import Location
 
 
-class Killed(BaseException):
-    pass
+class Killed(SystemExit):
+    """Nothing in a build takes it for an error to report."""
 
 
 def _disk_full(_):
@@ -40,13 +40,13 @@ def inject(patch, at, mode):
 
 def die_after(town, count, **settings):
     """Runs a build that is killed when it has finished `count` units."""
-    honest, calls = unit.run_unit, itertools.count()
+    honest, calls = runner.run_task, itertools.count()
 
-    def run_unit(*arguments):
+    def run_task(*arguments):
         if next(calls) == count:
             raise Killed
         return honest(*arguments)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(unit, "run_unit", run_unit)
+        patch.setattr(runner, "run_task", run_task)
         town.build(**settings)

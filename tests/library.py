@@ -62,7 +62,7 @@ def tiny_model(vocabulary=VOCABULARY):
 
 
 def build(folder, sources, per_file=20, **settings):
-    """Needs the fixture without_ray. `sources` gives the numbers of each one's documents."""
+    """`sources` gives the numbers of each one's documents."""
     for name, numbers in sources.items():
         write_inputs(folder, name, numbers, per_file)
     settings = {
@@ -70,6 +70,7 @@ def build(folder, sources, per_file=20, **settings):
         "sources": {name: folder / "in" / name for name in sources},
         "packing": {} if "preset" in settings else {"strategy": "none"},
         "unit_bytes": 100 * per_file,
+        "executor": "in_process",
         **settings,
     }
     return raypipe.build(output=folder / "out", progress=False, **settings)

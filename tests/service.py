@@ -41,7 +41,7 @@ class Service:
         environment |= {"RAY_TMPDIR": str(self.folder), "RAY_AUTH_MODE": "token"}
         environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), environment["PATH"]])
         self._process = subprocess.Popen(
-            [sys.executable, REPOSITORY / "tests/nodes.py", str(dashboard), str(metrics)],
+            [sys.executable, "-P", REPOSITORY / "tests/nodes.py", str(dashboard), str(metrics)],
             env=environment,
             cwd=self.folder,
             stdin=subprocess.PIPE,

@@ -9,6 +9,7 @@ from tests.support import REPOSITORY, jsonl, pieces, write
 TOKENIZER = REPOSITORY / "tests/stored/format-1/inputs/tokenizer.json"
 VOCABULARY = json.loads(TOKENIZER.read_text())["model"]["vocab"]
 WORDS = [word for word in VOCABULARY if word.isalpha()]
+_IN_PROCESS = {"executor": "in_process"}
 
 
 def texts_of(name):
@@ -47,11 +48,12 @@ class Town:
     def build(self, output=None, **more):
         import raypipe
 
-        return raypipe.build(config=job_settings(self.inputs, output or self.output), progress=False, **more)
+        job = job_settings(self.inputs, output or self.output) | _IN_PROCESS
+        return raypipe.build(config=job, progress=False, **more)
 
     @property
     def arguments(self):
-        job = json.dumps(job_settings(self.inputs, self.output))
+        job = json.dumps(job_settings(self.inputs, self.output) | _IN_PROCESS)
         return "--config", write(self._folder / "job.yaml", job.encode())
 
     def shards(self, format="parquet"):

@@ -35,7 +35,7 @@ def parser() -> ArgumentParser:
     )
     inspect.add_argument("--split", help="the split that --row counts in (default train)")
 
-    report = _takes_dataset(add(commands.report, "write one page of figures, charts and decoded rows"))
+    report = _takes_dataset(add(commands.report, "write one page of stats, charts and decoded rows"))
     report.add_argument(
         "-o", "--output", dest="file", required=True, metavar="FILE.html", help="a path or URL"
     )

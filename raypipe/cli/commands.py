@@ -8,6 +8,7 @@ from raypipe import api
 from raypipe.config import Config
 from raypipe.dataset.tracing import Tracer
 from raypipe.display import results, row_text, summary
+from raypipe.display.progress import Progress
 from raypipe.errors import ConfigError
 from raypipe.maintenance import pins
 from raypipe.maintenance.export import export as export_version
@@ -17,7 +18,6 @@ from raypipe.maintenance.verify import verify as verify_version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.build import run_build
 from raypipe.pipeline.preview import preview
-from raypipe.display.progress import Progress
 from raypipe.storage import Location
 from raypipe.submission.follow import run_job
 from raypipe.submission.request import make_request
@@ -73,9 +73,7 @@ def report(arguments: Namespace) -> Result:
     with Progress(True) as progress:
         progress.stage("Reading a sample")
         stats = write_report(_store(arguments.output), arguments.version, Location.of(arguments.file))
-    return Result(
-        stats, f"Wrote {stats['report']}, on version {stats['version']} of {stats['output']}"
-    )
+    return Result(stats, f"Wrote {stats['report']}, on version {stats['version']} of {stats['output']}")
 
 
 def verify(arguments: Namespace) -> Result:

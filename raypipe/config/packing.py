@@ -37,7 +37,7 @@ class PackingConfig(Section):
             "repeat_special_tokens goes with the strategies none and best_fit.": (
                 self.repeat_special_tokens and not self.keeps_pieces_whole
             ),
-            "window cuts long documents into rows, so overflow must be split.": (
+            "window splits long documents into rows, so overflow must be split.": (
                 strategy == "window" and self.overflow != "split"
             ),
             "prefix_len must be less than seq_len.": self.prefix_len >= max(1, seq_len),
@@ -52,7 +52,7 @@ class PackingConfig(Section):
 
     @property
     def keeps_pieces_whole(self) -> bool:
-        """Whether a document that fits a row is never cut."""
+        """Whether a document that fits a row is never split."""
         return self.strategy in ("none", "best_fit")
 
     @property

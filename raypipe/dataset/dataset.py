@@ -41,7 +41,7 @@ class Dataset(Mapping[str, Split]):
 
     @cached_property
     def stats(self) -> dict[str, Any]:
-        """The figures that `--json` prints."""
+        """The stats that `--json` prints."""
         return {**version_stats(self._version), **self._run}
 
     def __getitem__(self, split: str) -> Split:

@@ -22,7 +22,7 @@ class Tracer:
         return load_reference(version.recipe.tokenizer.kind, self._store.get(version.tokenizer.file))
 
     def row(self, split: str | None, index: int, max_tokens: int | None = None) -> dict[str, Any]:
-        """The split defaults to train, else the first. Only the first `most_tokens` are decoded."""
+        """The split defaults to train, else the first. Only the first `max_tokens` are decoded."""
         dataset = self._dataset
         split = split or ("train" if "train" in dataset else next(iter(dataset)))
         try:

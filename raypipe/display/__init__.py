@@ -1,4 +1,4 @@
-"""Figures and rows for people, from the dicts that `--json` prints."""
+"""Stats and rows for people, from the dicts that `--json` prints."""
 
 from raypipe.display.consumers import consumer_config
 from raypipe.display.page import html_summary

@@ -1,4 +1,4 @@
-"""Pieces of HTML. All text goes through `text`, so that users' stays text."""
+"""Fragments of HTML. All text goes through `text`, so that users' stays text."""
 
 from collections.abc import Sequence
 from html import escape

@@ -77,7 +77,7 @@ def report_page(
     totals = {key: f"{stats[key]:,}" for key in ("tokens", "documents", "rows")} | fill
     body = [
         f"<h1>{text(place)}</h1><p>Version {stats['version']}</p>",
-        _beside(*(f"<div><b>{figure}</b>{name}</div>" for name, figure in totals.items())),
+        _beside(*(f"<div><b>{total}</b>{name}</div>" for name, total in totals.items())),
         *(f"<section><h2>{name}</h2>{''.join(parts)}</section>" for name, parts in sections.items()),
     ]
     return _PAGE.format(

@@ -53,7 +53,10 @@ def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
         time = f"{tqdm.format_interval(max(1, plan['seconds']))} on {plural(plan['workers'], 'worker')}"
         yield "time", f"about {time}"
         if plan["quotas"]:
-            yield "note", "these figures are before the quotas, which are applied once all input is tokenized"
+            yield (
+                "note",
+                "these estimates are before the quotas, which are applied once all input is tokenized",
+            )
         yield "sample", f"{size(plan['sample_bytes'])} of text"
     if plan["suggested_unit_bytes"]:
         yield "note", f"for so much input, set unit_bytes to {size(plan['suggested_unit_bytes'])}"

@@ -1,4 +1,4 @@
-"""A dataset's figures and rows as text."""
+"""A dataset's stats and rows as text."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,7 +6,11 @@ from typing import Any
 from raypipe.display.consumers import consumer_config
 from raypipe.display.words import aligned, labelled, listed, plural, printable, size
 
-_DROPPED_IF_ASKED = {"short": "under min_tokens", "tail": "after the last full row", "unsampled": "not sampled"}
+_DROPPED_IF_ASKED = {
+    "short": "under min_tokens",
+    "tail": "after the last full row",
+    "unsampled": "not sampled",
+}
 _OWN_REASONS = ("null", "empty", "overflow", *_DROPPED_IF_ASKED)
 _EXECUTORS = {"ray": " on Ray", "in_process": " in process"}
 _REPLACED = {"changed": "have changed", "renamed": "are now read under another name"}

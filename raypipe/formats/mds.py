@@ -100,7 +100,7 @@ def check(data: bytes, details: MdsDetails, config: MdsConfig) -> None:
 
 
 def decode(raw: ShardBytes, columns: Columns) -> Rows:
-    """A whole shard, inflated."""
+    """A whole shard, decompressed."""
     (count,) = struct.unpack_from("<I", raw)
     return mds_rows.decode(raw, np.frombuffer(raw, "<u4", count + 1, 4).astype(np.int64), columns)
 
@@ -117,7 +117,9 @@ class MdsReader:
         self._offsets = header[1:].astype(np.int64)
 
     def _fetch(self, start: int, stop: int) -> bytes:
-        data = self._location.read(start, stop) if self._decompressed is None else self._decompressed[start:stop]
+        data = (
+            self._location.read(start, stop) if self._decompressed is None else self._decompressed[start:stop]
+        )
         if len(data) != stop - start:
             raise ValueError("it is cut off")
         return data

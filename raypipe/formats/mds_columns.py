@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from raypipe.formats.mds_index import ShardBytes, Column
+from raypipe.formats.mds_index import Column, ShardBytes
 from raypipe.rows import Ints
 
 At = TypeVar("At", Ints, int)
@@ -114,7 +114,9 @@ class _Arrays:
 class TokenShard:
     """Rows by number. Where an `attention_mask` is stored, they come without their padding."""
 
-    def __init__(self, data: ShardBytes, rows: int, columns: Sequence[Column], name: str, assumed: str) -> None:
+    def __init__(
+        self, data: ShardBytes, rows: int, columns: Sequence[Column], name: str, assumed: str
+    ) -> None:
         places, named = locate(data, rows, columns), {column.name: column for column in columns}
 
         def arrays(name: str, assumed: str = "int64") -> _Arrays | None:

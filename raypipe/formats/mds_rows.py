@@ -5,8 +5,6 @@ for its rank and the width of its length, then the length.
 """
 
 import json
-import struct
-from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -17,7 +15,7 @@ from numpy.typing import NDArray
 
 from raypipe.formats.columns import TYPES, Columns
 from raypipe.formats.mds_columns import RowParser, skip_shape
-from raypipe.formats.mds_index import ShardBytes, Column
+from raypipe.formats.mds_index import Column, ShardBytes
 from raypipe.rows import Ints, Ragged, Rows, offsets_of
 
 _RANK_ONE = 4
@@ -73,7 +71,10 @@ def _encoded(values: pa.Array, column: Column) -> list[Ragged]:
 
 def decode(data: ShardBytes, offsets: Ints, own: Columns) -> Rows:
     """The rows between some offsets."""
-    places, octets = RowParser(data, described(own)).locate(offsets[:-1], offsets[1:]), np.frombuffer(data, np.uint8)
+    places, octets = (
+        RowParser(data, described(own)).locate(offsets[:-1], offsets[1:]),
+        np.frombuffer(data, np.uint8),
+    )
 
     def arrays(name: str, dtype: str) -> Ragged:
         starts, stops = places[name]

@@ -9,13 +9,13 @@ from pydantic import create_model
 from raypipe.config import LoaderConfig, plain
 from raypipe.config.section import Section
 from raypipe.errors import ConfigError
+from raypipe.loader.batches import Shape
+from raypipe.loader.collate import padding
+from raypipe.loader.collate.padding import Segments
 from raypipe.loader.loader import Loader
 from raypipe.loader.opening import Opener
-from raypipe.rows import offsets_of
-from raypipe.loader.collate import padding
-from raypipe.loader.batches import Shape
-from raypipe.loader.collate.padding import Segments
 from raypipe.loader.shards.streams import log
+from raypipe.rows import offsets_of
 
 _WARM_UP = ("batch_size_warmup_min_size", "batch_size_warmup_tokens")
 _PACKING = ("packing_buffer_size", "packing_prefetch_factor", *_WARM_UP)

@@ -5,10 +5,10 @@ from itertools import islice
 from typing import Any
 
 from raypipe.errors import ConfigError
-from raypipe.rows import IGNORED
 from raypipe.loader.lengths import lengths_of
 from raypipe.loader.loader import Loader
 from raypipe.loader.sampling.sampler import LengthGroupedSampler
+from raypipe.rows import IGNORED
 
 _STATE_KEY = "raypipe.Loader"  # in trainer_state.json, so it is saved with the step that it belongs to
 
@@ -97,7 +97,7 @@ class _Batches:
 class _TrainingBatches:
     """Trainer takes all its epochs to be as long as the first, and a packed or budgeted one is not.
 
-    So its epochs are equal stretches of one unbroken stream, and nothing is lost between them.
+    So its epochs are equal ranges of one unbroken stream, and nothing is lost between them.
     """
 
     def __init__(self, loader: Loader, trainer: TrainerMixin) -> None:

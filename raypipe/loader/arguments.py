@@ -8,9 +8,9 @@ from raypipe.config import LoaderConfig, Override, StreamConfig, shared_options,
 from raypipe.config.loader import named_streams
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, redact
-from raypipe.storage import Location
 from raypipe.loader.opening import Opener, is_within
 from raypipe.loader.shards.streams import Stream
+from raypipe.storage import Location
 
 Data = str | os.PathLike[str] | Dataset | Split | None
 Settings = dict[str, Any]

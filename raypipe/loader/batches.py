@@ -10,16 +10,15 @@ from numpy.typing import NDArray
 
 from raypipe.config import LoaderConfig
 from raypipe.formats.mds_columns import TextShard
-from raypipe.rows import IGNORED, offsets_of
-from raypipe.loader.collate import padding
-from raypipe.loader.collate import vocabulary
-from raypipe.loader.shards.catalog import Catalog
-from raypipe.loader.collate.padding import Segments
-from raypipe.loader.shards.fetching import DecodedShard, naming
+from raypipe.loader.collate import padding, vocabulary
 from raypipe.loader.collate.masking import Masker
-from raypipe.loader.sampling.order import POSITION, ROW
+from raypipe.loader.collate.padding import Segments
 from raypipe.loader.open_shards import PendingShard
-from raypipe.loader.sampling.steps import Step
+from raypipe.loader.sampling.order import POSITION, ROW
+from raypipe.loader.sampling.steps import TrainingStep
+from raypipe.loader.shards.catalog import Catalog
+from raypipe.loader.shards.fetching import DecodedShard, naming
+from raypipe.rows import IGNORED, offsets_of
 
 Shape = Callable[[Segments, LoaderConfig], dict[str, Any]]
 
@@ -56,7 +55,9 @@ class Batcher:
             self._width = None
         self._has_labels = any(stream.has_labels for stream in catalog.streams)
 
-    def arrays(self, step: Step, shards: list[PendingShard], epoch: int) -> tuple[dict[str, Any], Tally]:
+    def arrays(
+        self, step: TrainingStep, shards: list[PendingShard], epoch: int
+    ) -> tuple[dict[str, Any], Tally]:
         started, config = time.perf_counter(), self._config
         tally = Tally([0] * len(self._catalog.streams), [0] * len(self._catalog.streams))
         stored, pieces = self._read(step, shards, tally)
@@ -77,7 +78,9 @@ class Batcher:
         tally.room, tally.seconds = len(segments.ids), time.perf_counter() - started
         return arrays, tally
 
-    def _read(self, step: Step, shards: list[PendingShard], tally: Tally) -> tuple[list[memoryview], list[list[int]]]:
+    def _read(
+        self, step: TrainingStep, shards: list[PendingShard], tally: Tally
+    ) -> tuple[list[memoryview], list[list[int]]]:
         """Each stored row's ids, and the lengths of the documents in it."""
         stored, all_pieces, limit = [], [], self._config.max_seq_len
         stream_numbers = self._catalog.stream_numbers
@@ -118,5 +121,5 @@ class Batcher:
         return [len(ids)] * bool(len(ids))
 
 
-def _between(cuts: NDArray[Any], length: int) -> list[int]:
-    return np.diff(np.union1d(cuts[cuts < length], [0, length])).tolist()
+def _between(boundaries: NDArray[Any], length: int) -> list[int]:
+    return np.diff(np.union1d(boundaries[boundaries < length], [0, length])).tolist()

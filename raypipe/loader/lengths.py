@@ -16,9 +16,9 @@ from raypipe.dataset import Split
 from raypipe.errors import ConfigError
 from raypipe.formats import lengths as lengths_file
 from raypipe.hashing import fingerprint
-from raypipe.rows import Ints
 from raypipe.loader.shards.cache import remembered
 from raypipe.loader.shards.streams import TOKEN_COLUMNS, log
+from raypipe.rows import Ints
 
 _QUIET_SECONDS = 1.0  # no bar for what is over by then
 _TIMED_ROWS = 100

@@ -10,18 +10,18 @@ from typing import Any
 
 from raypipe.config import LoaderConfig
 from raypipe.errors import ConfigError, RaypipeError
-from raypipe.prefetch import prefetched
-from raypipe.loader.collate import padding
-from raypipe.loader.sampling import state
 from raypipe.loader.batches import Batcher, Shape, Tally
-from raypipe.loader.stats import LoaderStats
+from raypipe.loader.collate import padding
+from raypipe.loader.collate.tensors import converter
+from raypipe.loader.open_shards import OpenShards, PendingShard
+from raypipe.loader.ranks import find_rank
+from raypipe.loader.sampling import state
 from raypipe.loader.sampling.order import ROW
 from raypipe.loader.sampling.plan import SamplingPlan
-from raypipe.loader.ranks import find_rank
-from raypipe.loader.open_shards import OpenShards, PendingShard
-from raypipe.loader.sampling.steps import Cursor, Step
+from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.loader.shards.streams import Stream, log
-from raypipe.loader.collate.tensors import converter
+from raypipe.loader.stats import LoaderStats
+from raypipe.prefetch import prefetched
 
 DEFAULT_PREFETCH_FACTOR = 2
 _PREDOWNLOAD_STEPS = 128
@@ -178,7 +178,7 @@ class Loader:
     def _built(self, start: Cursor) -> Generator[tuple[dict[str, Any], Tally, Cursor], None, None]:
         config, batcher, to_tensors = self._config, self._batcher, converter(self._config.pin_memory)
 
-        def build(job: tuple[Step, list[PendingShard]]) -> tuple[dict[str, Any], Tally, Cursor]:
+        def build(job: tuple[TrainingStep, list[PendingShard]]) -> tuple[dict[str, Any], Tally, Cursor]:
             arrays, tally = batcher.arrays(*job, start.epoch)
             return to_tensors(arrays), tally, job[0].after
 

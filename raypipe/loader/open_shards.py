@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from raypipe.loader.sampling.order import SHARD, UNTIL
+from raypipe.loader.sampling.steps import TrainingStep
 from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.shards.fetching import OpenShard
-from raypipe.loader.sampling.order import SHARD, UNTIL
-from raypipe.loader.sampling.steps import Step
 
 _THREADS = 16
 _MAX_BYTES_AHEAD = 512 << 20
@@ -34,10 +34,10 @@ class OpenShards:
         self._pool = ThreadPoolExecutor(_THREADS, "raypipe-fetch")
 
     def with_shards(
-        self, steps: Iterable[Step], max_rows: float, max_steps: float
-    ) -> Iterator[tuple[Step, list[PendingShard]]]:
-        """Each step with its picks' shards, while those of so many later rows or steps are on their way."""
-        ahead: deque[tuple[Step, list[PendingShard], int]] = deque()
+        self, steps: Iterable[TrainingStep], max_rows: float, max_steps: float
+    ) -> Iterator[tuple[TrainingStep, list[PendingShard]]]:
+        """Each step with its samples' shards, while those of so many later rows or steps are on their way."""
+        ahead: deque[tuple[TrainingStep, list[PendingShard], int]] = deque()
         rows = size = handed = 0
         for step in steps:
             ahead.append((step, *self._request(step)))
@@ -51,10 +51,12 @@ class OpenShards:
                 yield first, shards
         yield from ((step, shards) for step, shards, _ in ahead)
 
-    def _request(self, step: Step) -> tuple[list[PendingShard], int]:
+    def _request(self, step: TrainingStep) -> tuple[list[PendingShard], int]:
         """Also gives the bytes of the shards that were not open yet."""
         shards, size, known, untils = [], 0, self._shards, self._until
-        for number, until in zip(step.samples[:, SHARD].tolist(), step.samples[:, UNTIL].tolist(), strict=True):
+        for number, until in zip(
+            step.samples[:, SHARD].tolist(), step.samples[:, UNTIL].tolist(), strict=True
+        ):
             if (pending := known.get(number)) is None:
                 pending = known[number] = PendingShard(self._pool, self._catalog, number)
                 size += self._catalog.shards[number][1].raw.bytes

@@ -9,10 +9,10 @@ from raypipe.config import LoaderConfig, StreamConfig, shared_options
 from raypipe.config.loader import StreamStorage, storable
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, DeniedError
+from raypipe.loader.shards.streams import TOKEN_COLUMNS, Stream, foreign_shards, own_shards
 from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
 from raypipe.storage import Location
-from raypipe.loader.shards.streams import TOKEN_COLUMNS, Stream, foreign_shards, own_shards
 
 # The paths that mosaicml-streaming is given for a raypipe dataset.
 _INSIDE_DATASET = re.compile(r"(.*)/(?:mds|parquet)(?:/(\w+)(?:/([\w.-]+))?)?", re.S)

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from raypipe.display.progress import Progress
 from raypipe.errors import ConfigError, DamageError, MissingFileError
 from raypipe.hashing import fingerprint
 from raypipe.manifest import layout
@@ -12,7 +13,6 @@ from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import StoredFile, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.publishing.output import contents
-from raypipe.display.progress import Progress
 from raypipe.pipeline.publishing.views import write_stand_in, write_views
 from raypipe.prefetch import prefetched
 

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from raypipe.display.progress import Progress
 from raypipe.errors import ConfigError
 from raypipe.hashing import digest
 from raypipe.maintenance.pins import pins_of
@@ -14,7 +15,6 @@ from raypipe.manifest.locks import locked
 from raypipe.manifest.prefixes import view_paths
 from raypipe.manifest.records import Unit
 from raypipe.manifest.store import Store
-from raypipe.display.progress import Progress
 from raypipe.pipeline.publishing.views import write_views
 from raypipe.prefetch import prefetched
 
@@ -84,11 +84,9 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
     patterns = (*layout.HASHED, layout.JOINED, layout.BLEND, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
     spare = {match[0] for pattern in patterns for match in inventory.matching(pattern)} - needed
     spare = {path for path in spare if not path.startswith(layout.LOCKS)}
-    unpublished = {
-        unit.key: _paths(unit)
-        for unit in prefetched(store.committed, layout.unit_keys(spare - retired), _THREADS, 4 * _THREADS)
-        if unit
-    }
+    records = filter(layout.UNIT.fullmatch, spare - retired)
+    units = prefetched(lambda path: store.record(path, Unit), records, _THREADS, 4 * _THREADS)
+    unpublished = {unit.key: _paths(unit) for unit in units if unit}
     unfinished = _unfinished(inventory, spare - retired)
     unfinished |= {path for key in layout.unit_keys(unfinished) for path in unpublished.get(key, ())} & spare
 

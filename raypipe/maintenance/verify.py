@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.dataset.formats import cheapest, decompressed, format_of
+from raypipe.dataset.formats import decompressed, format_of
+from raypipe.display.progress import Progress
 from raypipe.errors import DamageError, MissingFileError, StorageError, describe
 from raypipe.formats import lengths, mds, megatron
 from raypipe.maintenance.remedy import remedy
@@ -18,9 +19,8 @@ from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile, Version
 from raypipe.manifest.store import Store
-from raypipe.pipeline.sources.local_files import identity
-from raypipe.display.progress import Progress
 from raypipe.pipeline.publishing.views import wrong_views
+from raypipe.pipeline.sources.local_files import identity
 from raypipe.prefetch import prefetched
 from raypipe.rows import Rows, offsets_of
 

@@ -60,7 +60,7 @@ class Inventory:
 
     def superseded_shards(self, version: Version) -> int:
         """The shard files that a glob finds although this version does not hold them."""
-        # A reader of compressed MDS may have left inflated copies beside the shards.
+        # A reader of compressed MDS may have left decompressed copies beside the shards.
         own = {file.path.removesuffix(".zstd") for file in version.files}
         found = (*self.matching(layout.SHARD), *self.matching(layout.MEGATRON_TOKENS))
         return sum(match[0].removesuffix(".zstd") not in own for match in found)

@@ -76,8 +76,8 @@ def view_paths(version: Version) -> Iterator[str]:
 def _cuts(files: Sequence[StoredFile]) -> Iterator[int]:
     """A group ends after each file whose hash is the highest of those that end within MIN_BYTES of it.
 
-    So cuts are at least that far apart, and twice as far on average. A file that is added or removed
-    moves only the cuts near it, and one that is added at the end moves none.
+    So boundaries are at least that far apart, and twice as far on average. A file that is added or removed
+    moves only the boundaries near it, and one that is added at the end moves none.
     """
     ends = list(accumulate(file.bytes for file in files))
     ranks = [(file.digest, at) for at, file in enumerate(files)]

@@ -204,7 +204,9 @@ class Counts(Struct, omit_defaults=True, gc=False):
     @classmethod
     def total(cls, counts: Iterable[Self]) -> Self:
         counts = list(counts)
-        total = cls(*map(sum, zip(*(msgspec.structs.astuple(each)[:-1] for each in counts), strict=True)))
+        columns = zip(*(msgspec.structs.astuple(each)[:-1] for each in counts), strict=True)
+        sums: list[Any] = list(map(sum, columns))
+        total = cls(*sums)
         for reason, documents in sorted(pair for each in counts for pair in each.dropped.items()):
             total.drop(reason, documents)
         return total
@@ -290,7 +292,9 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     new_units: Natural  # those that the version before did not have
     ignored_files: dict[str, str]  # why each was passed over
     loader: dict[str, Any] = {}  # defaults for those who read it
-    pool: tuple[Unit, ...] = ()  # with quotas, the units that `units` were sampled from. Only builds read them
+    pool: tuple[
+        Unit, ...
+    ] = ()  # with quotas, the units that `units` were sampled from. Only builds read them
     selection: Selection | None = None  # what was taken from the pool
     superseded: dict[str, Natural] = {}  # documents of the version before, by the Fate of their inputs
 

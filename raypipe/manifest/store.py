@@ -2,14 +2,17 @@
 
 import os
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 
 from raypipe.errors import ConfigError, DamageError, MissingFileError, RaypipeError
 from raypipe.hashing import digest
 from raypipe.manifest import layout
-from raypipe.manifest.records import FORMAT, StoredFile, Unit, Version
+from raypipe.manifest.records import FORMAT, StoredFile, Version
 from raypipe.storage import Location
+
+Record = TypeVar("Record")
 
 
 class _Header(msgspec.Struct):
@@ -67,6 +70,13 @@ class Store:
     def publish(self, version: Version) -> bool:
         """False if another run has taken the number for something else."""
         return (self.root / layout.version(version.number)).create(msgspec.json.encode(version))
+
+    def record(self, path: str, kind: type[Record]) -> Record | None:
+        """A commit record, or None if it is gone or damaged."""
+        try:
+            return msgspec.json.decode((self.root / path).read(), type=kind)
+        except (MissingFileError, msgspec.MsgspecError, ValueError):
+            return None
 
     def leads_elsewhere(self, path: str) -> bool:
         """Whether a link is on the way to this file, which may then be another dataset's."""

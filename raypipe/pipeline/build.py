@@ -107,5 +107,7 @@ class _Build:
         published = run_passes(Runner(job, plan.reuse, self._executors, run, progress), plan)
         progress.stage("Finishing")
         with run.stages("publish"):
-            write_views(self._store, published.version, published.inventory, progress.say, recheck=self._rebuild)
+            write_views(
+                self._store, published.version, published.inventory, progress.say, recheck=self._rebuild
+            )
         return plan, published

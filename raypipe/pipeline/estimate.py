@@ -8,21 +8,20 @@ import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from raypipe.config import ParquetConfig, ReadConfig
-from raypipe.formats import lengths, mds, megatron, parquet
+from raypipe.config import ReadConfig
 from raypipe.dataset.formats import format_class
+from raypipe.formats import lengths
 from raypipe.manifest.records import Part, StoredFile
 from raypipe.manifest.store import Store, named
 from raypipe.packing import plan_rows
+from raypipe.pipeline.documents.stored import StoredDocuments
+from raypipe.pipeline.documents.text import TextDocuments
+from raypipe.pipeline.job import Context, Job
+from raypipe.pipeline.planning.units import splits_by_bytes
 from raypipe.pipeline.readers.base import ReadRequest, is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
 from raypipe.pipeline.tasks import DocumentsTask, InputTask
-from raypipe.pipeline.planning.units import splits_by_bytes
-from raypipe.pipeline.job import Context, Job
-from raypipe.pipeline.documents.text import TextDocuments
-from raypipe.pipeline.documents.stored import StoredDocuments
 from raypipe.rows import Rows, offsets_of, spans
-from raypipe.timing import Stopwatch
 from raypipe.tokenize.encoder import Encoder, cached_encoder
 from raypipe.tokenize.guard import MismatchError
 

@@ -9,17 +9,17 @@ from dataclasses import asdict
 from typing import Any
 
 from raypipe.config import Config
+from raypipe.display.progress import Progress
 from raypipe.manifest.records import Unit, Version
 from raypipe.pipeline.estimate import estimate
-from raypipe.pipeline.publishing.output import check_output
-from raypipe.pipeline.planning.plan import BuildPlan
-from raypipe.pipeline.planning.prepare import Setup
-from raypipe.display.progress import Progress
-from raypipe.pipeline.publishing.publish import has_settings
-from raypipe.pipeline.tasks import DecompressTask, InputTask, SelectTask, Task, WorkerTask
 from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.passes import PACK, SELECT
+from raypipe.pipeline.planning.plan import BuildPlan
+from raypipe.pipeline.planning.prepare import Setup
 from raypipe.pipeline.planning.reuse import with_finished
+from raypipe.pipeline.publishing.output import check_output
+from raypipe.pipeline.publishing.publish import has_settings
+from raypipe.pipeline.tasks import DecompressTask, InputTask, SelectTask, Task, WorkerTask
 from raypipe.timing import Stopwatch
 
 _LISTED = 100
@@ -44,7 +44,11 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
     number = previous.number if previous else 0
     is_same = previous and not plan.checked and _is_published(previous, job, units, is_selected)
     scale = math.ceil(len(plan.tasks) / _MAX_UNITS)
-    at_once = workers if any(isinstance(task, DecompressTask) for task in plan.tasks) else min(workers, len(plan.tasks))
+    at_once = (
+        workers
+        if any(isinstance(task, DecompressTask) for task in plan.tasks)
+        else min(workers, len(plan.tasks))
+    )
     return {
         "output": str(job.store.root),
         "current_version": number or None,
@@ -78,7 +82,8 @@ def _is_published(previous: Version, job: Job, planned: Sequence[Unit | Task], i
         has_settings(previous, job)
         and [unit.key for unit in units] == [unit.key for unit in planned]
         and all(
-            isinstance(new, Task) or new.content == old.content for old, new in zip(units, planned, strict=True)
+            isinstance(new, Task) or new.content == old.content
+            for old, new in zip(units, planned, strict=True)
         )
     )
 

@@ -79,7 +79,11 @@ def _write_s3(file: Location, parts: Iterable[bytes], size: int) -> None:
             call("complete_multipart_upload", UploadId=upload, MultipartUpload={"Parts": sent})
         except StorageError:  # if only the reply was lost, the retry found the upload gone
             after = file.info()
-            if not after or after["size"] != size or (before and file_fingerprint(before) == file_fingerprint(after)):
+            if (
+                not after
+                or after["size"] != size
+                or (before and file_fingerprint(before) == file_fingerprint(after))
+            ):
                 raise
     except BaseException:
         with contextlib.suppress(StorageError):

@@ -32,7 +32,7 @@ def _encode(tokenizer: Any, texts: pa.LargeStringArray) -> Ragged:
 
 
 def _encode_around_digits(tokenizer: Any, texts: pa.LargeStringArray) -> Ragged:
-    """gigatoken cannot split off digits, so it gets each, and each stretch between two, as a text."""
+    """gigatoken cannot split off digits, so it gets each, and the text between two, as a text."""
     utf8 = Ragged.from_bytes_array(texts)
     is_edge = _edges_of_digits(utf8.values)
     is_edge[utf8.offsets] = True

@@ -42,7 +42,7 @@ class Encoder:
     def encode(self, texts: pa.LargeStringArray, max_bytes: float = math.inf) -> tuple[Ragged, int]:
         """Ids without special tokens, and how many of the texts the guard sent to the reference.
 
-        Raises StretchError if more than `most_bytes` of one would have to be tokenized at once.
+        Raises UnbrokenTextError if more than `max_bytes` of one would have to be tokenized at once.
         """
         if not len(texts):
             return Ragged.from_lists([], np.uint32), 0

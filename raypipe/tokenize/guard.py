@@ -73,7 +73,7 @@ class GuardedEngine:
             text = utf8[index]
             if len(text) <= budget:
                 whole.append(index)
-            else:  # too long to check whole, so both engines get a stretch of it
+            else:  # too long to check whole, so both engines get a part of it
                 start = min(position - utf8.offsets[index], len(text) - budget)
                 excerpts.append(text[start : start + budget].tobytes().decode(errors="ignore"))
             budget -= len(text)

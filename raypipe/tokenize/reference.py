@@ -26,7 +26,7 @@ class Reference(Protocol):
         """Ids with no special token added."""
 
     def cut_pattern(self) -> bytes | None:
-        """Finds the places in UTF-8 before which a text might be cut. None if ids depend on distant text."""
+        """Finds where in UTF-8 a text might be split. None if ids depend on distant text."""
 
     def decode(self, ids: list[int]) -> str: ...
 
@@ -186,7 +186,7 @@ class SentencePieceReference:
         return None if trainer.model_type == trainer.UNIGRAM else _WORD_EDGE
 
     def _encode_around_controls(self, text: str) -> list[int]:
-        """sentencepiece never reads a control token in text, so it gets the stretches between them."""
+        """sentencepiece never reads a control token in text, so it gets the text between them."""
         ids: list[int] = []
         for index, between in enumerate(self._control_pattern.split(text)):
             ids += [self.control_tokens[between]] if index % 2 else self.processor.encode(between)

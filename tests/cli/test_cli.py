@@ -82,7 +82,9 @@ def test_inspect_shows_the_boundaries_in_a_row(build, cli, tmp_path):
         ("--config missing.yaml", "Cannot read the config missing.yaml"),
     ],
 )
-def test_a_wrong_call_gets_one_line_before_ray_starts(cli, no_ray, tmp_path, monkeypatch, arguments, message):
+def test_a_wrong_call_gets_one_line_before_ray_starts(
+    cli, no_tasks, tmp_path, monkeypatch, arguments, message
+):
     monkeypatch.chdir(tmp_path)
     write_jsonl(tmp_path / "in.jsonl", ["a"])
     write(tmp_path / "in.xyz", b"")
@@ -93,7 +95,7 @@ def test_a_wrong_call_gets_one_line_before_ray_starts(cli, no_ray, tmp_path, mon
     assert not (tmp_path / "out").exists()
 
 
-def test_a_missing_bucket_is_named(cli, no_ray, corpus, s3_options):
+def test_a_missing_bucket_is_named(cli, no_tasks, corpus, s3_options):
     options = f"storage_options={json.dumps(s3_options)}"
     status, _, err = cli("build", corpus, "-o", "s3://absent/out", "--tokenizer", GPT2, "--set", options)
     assert status == 1

@@ -351,7 +351,7 @@ def built(data):
 
 
 @pytest.mark.parametrize("case", BUILD)
-def test_a_build(world, without_ray, tmp_path, case):
+def test_a_build(world, tmp_path, case):
     (arguments, keywords), expected = BUILD[case](world)
     keywords |= {"output": tmp_path / "out", "tokenizer": world.tokenizer, "progress": False}
     check(expected, lambda: built(raypipe.build(*arguments, **keywords)))
@@ -364,7 +364,7 @@ def test_submit_checks_its_arguments_before_it_looks_for_a_cluster(tmp_path):
 
 
 @pytest.mark.parametrize("form", [dict, raypipe.Config])
-def test_a_keyword_reaches_what_a_config_left_to_defaults(world, without_ray, tmp_path, form):
+def test_a_keyword_reaches_what_a_config_left_to_defaults(world, tmp_path, form):
     def build(name, settings, **keywords):
         job = {"sources": {"books": {"path": world.inputs / "books"}}, "tokenizer": {"name": world.tokenizer}}
         return raypipe.build(
@@ -396,7 +396,7 @@ def test_a_keyword_reaches_what_a_config_left_to_defaults(world, without_ray, tm
         ),
     ],
 )
-def test_the_command(world, without_ray, cli, tmp_path, config, flags, expected):
+def test_the_command(world, cli, tmp_path, config, flags, expected):
     job = {"output": str(tmp_path / "no"), "tokenizer": "no/such", "sources": {"default": "none"}, **config}
     common = (world.inputs / "books", "-o", tmp_path / "out", "--tokenizer", world.tokenizer)
     status, _, err = cli(
@@ -454,7 +454,7 @@ def server(monkeypatch):
     ids=lambda value: f"{len(value)}x{value[-1]}" if isinstance(value, list) else None,
 )
 def test_a_config_at_a_url_is_wrong_only_if_no_retry_can_help(
-    world, without_ray, cli, server, tmp_path, statuses, expected
+    world, cli, server, tmp_path, statuses, expected
 ):
     job = {"sources": {"books": str(world.inputs / "books")}, "tokenizer": str(world.tokenizer)}
     server.statuses, server.body = list(statuses), json.dumps(job).encode()

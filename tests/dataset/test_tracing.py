@@ -70,7 +70,7 @@ def test_the_command(read, cli, tmp_path, records):
     assert (row["source"], row["files"], row["pieces"][0]["record"]) == ("web", [f"{tmp_path}/in/f.jsonl"], 3)
 
 
-def test_a_repacked_row_leads_to_a_row_of_its_source(without_ray, tmp_path):
+def test_a_repacked_row_leads_to_a_row_of_its_source(tmp_path):
     texts = texts_in("a", 9)
     source = write(tmp_path / "a.jsonl", jsonl(texts))
     whole = raypipe.build(

@@ -13,7 +13,7 @@ HOSTILE = '</pre></title><script>document.title="taken"</script><img src=x onerr
 
 
 @pytest.fixture
-def data(without_ray, tmp_path, texts):
+def data(tmp_path, texts):
     folder = tmp_path / "<img src=x> & \"'"
     write(folder / "web/<b>a.jsonl", jsonl([*texts, "", None]) + b'{"<i>": 1}\n')
     write(folder / "web/_SUCCESS", b"")

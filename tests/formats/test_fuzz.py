@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import raypipe
 from raypipe.config import ReadConfig, load_config
+from raypipe.pipeline import readers
 from raypipe.pipeline.readers import json_items, lines
 from raypipe.pipeline.readers.base import Request, UnreadableError
-from raypipe.pipeline import readers
 from tests.library import token_shards, write_mds
 from tests.support import REPOSITORY, jsonl, snapshot, write
 from tests.town import TOKENIZER, texts_of
@@ -62,7 +62,7 @@ def test_lines_in_any_two_ranges(records, block, data):
 def test_a_long_text_decoded_in_parts_of_any_size(texts, escape, size):
     data = "\n".join(json.dumps({"a": " ", "text": text}, ensure_ascii=escape) for text in texts).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("raypipe.pipeline.readers.jsonl._BOOK_BYTES", size)
+        patch.setattr("raypipe.pipeline.readers.jsonl._LONG_LINE_BYTES", size)
         assert texts_read(data, "jsonl", 1000) == texts
         for bad in (b'"a \\ud800 b"', b'"a \xff b"', b"12345", b'["a b"]'):
             with pytest.raises(UnreadableError):

@@ -21,8 +21,6 @@ from tests import faults, library
 from tests.library import CLS, document
 from tests.support import run, write_jsonl
 
-pytestmark = pytest.mark.usefixtures("without_ray")
-
 SEQ_LENGTH = 32
 WEB = range(10, 410)
 

@@ -128,7 +128,7 @@ print(json.dumps(found))
 """
 
 
-def test_the_loader_and_a_build_read_what_its_writer_makes(without_ray, tmp_path):
+def test_the_loader_and_a_build_read_what_its_writer_makes(tmp_path):
     documents = [
         *map(library.document, range(10, 60)),
         [library.CLS, *[7] * 300],

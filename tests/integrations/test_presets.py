@@ -72,7 +72,7 @@ def example(name, folder):
 
 
 @pytest.fixture
-def modernbert(without_ray, tmp_path, texts):
+def modernbert(tmp_path, texts):
     write(tmp_path / "raw/web/a.jsonl.zst", zstd(jsonl(texts)))
     config = example("modernbert.yaml", tmp_path) | {"keep_columns": ["id"]}
     return raypipe.build(config=config, seq_len=128, progress=False)
@@ -104,7 +104,7 @@ def test_modernbert_through_streaming(modernbert, cli):
 
 
 @pytest.fixture
-def foundry(without_ray, tmp_path, corpus):
+def foundry(tmp_path, corpus):
     return raypipe.build(
         corpus, tmp_path / "out", tokenizer=GPT2, seq_len=64, preset="llm-foundry", progress=False
     )
@@ -181,7 +181,7 @@ def test_cepe_through_streaming(cepe, cli):
 
 
 @pytest.fixture
-def chats(without_ray, tmp_path):
+def chats(tmp_path):
     def turns(number):
         return [{"role": "user", "content": "Which?"}, {"role": "assistant", "content": f"<{number}>"}]
 
@@ -264,7 +264,7 @@ def test_the_same_on_two_processes(chats, cli, tmp_path):
     assert answers_in(learned) == stored_answers(chats)
 
 
-def test_megatrons_own_reader_and_writer(without_ray, tmp_path):
+def test_megatrons_own_reader_and_writer(tmp_path):
     import torch
     from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 
@@ -291,7 +291,7 @@ def test_megatrons_own_reader_and_writer(without_ray, tmp_path):
             )
 
 
-def test_megatrons_format_alone_is_enough_for_raypipe(without_ray, tmp_path, cli):
+def test_megatrons_format_alone_is_enough_for_raypipe(tmp_path, cli):
     sources, packing = {"web": range(10, 70)}, {"seq_len": 40}
     expected = as_lists(library.build(tmp_path / "plain", sources, packing=packing)["train"])
     data = library.build(tmp_path, sources, packing=packing, formats="megatron")
@@ -307,7 +307,7 @@ def test_megatrons_format_alone_is_enough_for_raypipe(without_ray, tmp_path, cli
     assert not [path for path in (tmp_path / "out/megatron").rglob("*") if path.is_file()]
 
 
-def test_a_presets_parquet_loads_under_its_names(without_ray, tmp_path):
+def test_a_presets_parquet_loads_under_its_names(tmp_path):
     data = library.build(
         tmp_path, {"web": range(10, 70)}, preset="cepe", packing={"seq_len": 8}, formats=["mds", "parquet"]
     )
@@ -327,6 +327,6 @@ def test_a_presets_parquet_loads_under_its_names(without_ray, tmp_path):
         ({"preset": "foundry"}, "'llm-foundry'"),
     ],
 )
-def test_settings_that_a_consumer_could_not_read_are_refused(no_ray, tmp_path, settings, message):
+def test_settings_that_a_consumer_could_not_read_are_refused(no_tasks, tmp_path, settings, message):
     with pytest.raises(raypipe.ConfigError, match=message):
         library.build(tmp_path, {"web": range(10, 12)}, **settings)

@@ -39,7 +39,7 @@ def test_the_stored_rows_are_the_stored_inputs():
 
 
 @pytest.mark.parametrize(("name", "version"), [("packed", 2), ("compressed", 1)])
-def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(s3_options, no_ray, cli, tmp_path, name, version):
+def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(s3_options, no_tasks, cli, tmp_path, name, version):
     Bucket(s3_options, "format-1").fs.put(f"{STORED}/inputs/", "format-1", recursive=True)
     output = shutil.copytree(STORED / name, tmp_path / name)
     assert cli("verify", output)[0] == 0
@@ -48,7 +48,7 @@ def test_a_rerun_over_a_stored_dataset_has_nothing_to_do(s3_options, no_ray, cli
 
 
 @pytest.mark.parametrize("name", ["chat", "megatron", "sampled"])
-def test_format_2_opens_whole_and_a_rerun_changes_nothing(s3_options, without_ray, cli, tmp_path, name):
+def test_format_2_opens_whole_and_a_rerun_changes_nothing(s3_options, cli, tmp_path, name):
     data = raypipe.open(LATER / name)
     expected = json.loads((LATER / "rows.json").read_text())[name]
     assert {split: data[split].to_hf().to_list() for split in data} == expected
@@ -63,7 +63,7 @@ def test_format_2_opens_whole_and_a_rerun_changes_nothing(s3_options, without_ra
         assert (stats["version"], stats["units_built"], stats["units_checked"]) == (1, 0, checked)
 
 
-def test_origins_and_pieces_of_a_compressed_file(s3_options, no_ray, cli, tmp_path):
+def test_origins_and_pieces_of_a_compressed_file(s3_options, no_tasks, cli, tmp_path):
     stored = STORED.with_name("origins")
     bucket = Bucket(s3_options, "origins")
     for file in (stored / "a.json.gz", STORED / "inputs/tokenizer.json"):

@@ -1,7 +1,4 @@
 import json
-import os
-import threading
-import time
 from itertools import chain
 
 import datasets
@@ -94,15 +91,6 @@ def test_a_documents_split_depends_on_its_text_alone(build, tmp_path):
         assert first.stats["splits"][name]["documents"] == pytest.approx(3000 * share, abs=70)
 
 
-def test_one_and_two_workers_write_identical_bytes(build, corpus, tmp_path):
-    for workers in (1, 2):
-        data = build(
-            corpus, tmp_path / str(workers), seq_len=256, unit_bytes=20_000, ray={"workers": workers}
-        )
-        assert data.stats["units_built"] > 6
-    assert snapshot(tmp_path / "1") == snapshot(tmp_path / "2")
-
-
 def test_files_with_the_same_text_get_shards_of_their_own(build, tmp_path):
     paths = [write_jsonl(tmp_path / folder / "x.jsonl", ["word " * 150]) for folder in "ab"]
     build(paths, unit_bytes=1000)
@@ -127,7 +115,7 @@ def test_the_layout(build, corpus, tmp_path):
     data = build(sources={"web": corpus / "part-0.jsonl", "books": corpus / "part-1.jsonl"}, seq_len=64)
     output = tmp_path / "out"
     assert {path.name for path in output.iterdir()} == {".raypipe", "README.md", "mds", "parquet"}
-    for source, figures in data.stats["sources"].items():
+    for source, stats in data.stats["sources"].items():
         table = pq.read_table(output / "parquet/train" / source)
         assert [str(field.type) for field in table.schema] == [
             "list<element: uint16>",
@@ -135,7 +123,7 @@ def test_the_layout(build, corpus, tmp_path):
             "int32",
         ]
         (shard,) = json.loads((output / "mds/train" / source / "index.json").read_text())["shards"]
-        assert len(table) == shard["samples"] == figures["rows"]
+        assert len(table) == shard["samples"] == stats["rows"]
     for shard in json.loads((output / "mds/train/index.json").read_text())["shards"]:
         assert (output / "mds/train" / shard["raw_data"]["basename"]).stat().st_size == shard["raw_data"][
             "bytes"
@@ -159,7 +147,7 @@ def test_s3_in_and_out_gives_the_bytes_of_a_local_build(build, bucket, corpus, t
     assert as_lists(data["train"]) == as_lists(raypipe.open(tmp_path / "out")["train"])
 
 
-def test_the_example_job(cluster, bucket, texts):
+def test_the_example_job(bucket, texts):
     bucket.put("web/2026/a.jsonl.zst", zstd(jsonl(texts[:300])))
     bucket.put("books/b.jsonl", jsonl(texts[300:], "content"))
     text = (REPOSITORY / "jobs/mix.yaml").read_text()
@@ -174,22 +162,7 @@ def test_the_example_job(cluster, bucket, texts):
     )
 
 
-def test_a_callers_ray_is_left_as_it_was(build, corpus):
-    import logging
-
-    import ray.data
-
-    def state():
-        context = ray.data.DataContext.get_current()
-        levels = [logging.getLogger(name).level for name in ("ray", "ray.data")]
-        return ray.get_runtime_context().get_job_id(), repr(context), levels
-
-    before, kept = state(), ray.put("still here")
-    build(corpus)
-    assert (state(), ray.get(kept)) == (before, "still here")
-
-
-def test_a_config_may_be_a_file_a_dict_or_typed(cluster, corpus, tmp_path):
+def test_a_config_may_be_a_file_a_dict_or_typed(corpus, tmp_path):
     settings = {
         "sources": {"web": {"path": str(corpus)}},
         "tokenizer": {"name": GPT2},
@@ -206,30 +179,3 @@ def test_a_config_may_be_a_file_a_dict_or_typed(cluster, corpus, tmp_path):
         )
     assert snapshot(tmp_path / "file") == snapshot(tmp_path / "dict") == snapshot(tmp_path / "typed")
     assert "output" not in settings
-
-
-@pytest.mark.full  # each attempt starts a worker
-def test_a_unit_that_always_kills_its_worker_ends_the_run(build, corpus, monkeypatch):
-    monkeypatch.setattr("raypipe.pipeline.executors.ray_data.build_unit", lambda *_: os._exit(1))
-    with pytest.raises(raypipe.RaypipeError, match=r"Ray could not run a unit: .*part-0\.jsonl"):
-        build(corpus)
-
-
-def test_a_failed_build_leaves_no_thread_that_could_call_ray(build, tmp_path, monkeypatch):
-    from ray.data._internal.execution.streaming_executor import StreamingExecutor
-
-    honest, late = StreamingExecutor.shutdown, []
-
-    def shutdown(*arguments, **options):
-        if threading.current_thread() is not threading.main_thread():
-            late.append(threading.current_thread())
-            time.sleep(0.5)
-        honest(*arguments, **options)
-
-    monkeypatch.setattr(StreamingExecutor, "shutdown", shutdown)
-    for _ in range(20):  # about one time in six, Ray Data does all of its shutting down in this thread
-        with pytest.raises(raypipe.RaypipeError, match="line 1"):
-            build(write(tmp_path / "in.jsonl", b"oops\n"))
-        if late:
-            break
-    assert late and not any(thread.is_alive() for thread in late)

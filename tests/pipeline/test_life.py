@@ -345,7 +345,7 @@ def kill():
     raise Killed
 
 
-def test_any_sequence_of_operations(without_ray):
+def test_any_sequence_of_operations():
     quick = settings(max_examples=15, stateful_step_count=20)
     run_state_machine_as_test(Life, settings=quick)
     assert min(SEEN[kind] for kind in ("builds", "rebuilds", "refusals")) > 0

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import raypipe
+from raypipe.display.progress import Progress
 from raypipe.maintenance.gc import collect
 from raypipe.maintenance.verify import verify
 from raypipe.manifest import locks
 from raypipe.manifest.store import Store
-from raypipe.display.progress import Progress
 from raypipe.storage import Location
 from tests.support import snapshot, wait_until, write
 from tests.town import documents, held

@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from raypipe.pipeline import estimate
-from raypipe.pipeline import preview
+from raypipe.pipeline import estimate, preview
 from raypipe.pipeline.documents import reading
 from raypipe.pipeline.readers import columnar, delimited, lines
 from tests.faults import die_after
@@ -109,7 +108,7 @@ def test_the_estimates_are_near_what_is_built(town, plan, monkeypatch, name):
 def test_many_units_bring_advice(town, plan, monkeypatch):
     town.put(*"abcdef")
     assert plan()["suggested_unit_bytes"] is None
-    monkeypatch.setattr(preview, "_MOST_UNITS", 2)
+    monkeypatch.setattr(preview, "_MAX_UNITS", 2)
     assert plan()["suggested_unit_bytes"] == 2000
 
 

@@ -22,7 +22,7 @@ def rerun(build, tmp_path):
     return run
 
 
-def test_with_nothing_to_do_nothing_is_published_and_views_are_repaired(rerun, no_ray, tmp_path):
+def test_with_nothing_to_do_nothing_is_published_and_views_are_repaired(rerun, no_tasks, tmp_path):
     before = snapshot(tmp_path / "out")
     (tmp_path / "out/mds/train/index.json").unlink()
     stats = rerun(ray={"workers": 1}, unit_bytes="1GB").stats
@@ -84,7 +84,7 @@ def test_a_failed_run_keeps_its_finished_units_and_publishes_nothing(rerun, tmp_
     assert (stats["version"], stats["units_built"], stats["documents"]) == (2, 1, 4)
 
 
-def test_a_folder_with_other_files_is_left_alone(build, no_ray, corpus, tmp_path):
+def test_a_folder_with_other_files_is_left_alone(build, no_tasks, corpus, tmp_path):
     write(tmp_path / "out/README.md", b"mine")
     with pytest.raises(raypipe.ConfigError, match=r"did not write, such as README\.md"):
         build(corpus, rebuild=True)

@@ -7,7 +7,7 @@ import datasets
 import pytest
 
 import raypipe
-from raypipe.pipeline import unit
+from raypipe.pipeline import runner
 from tests.faults import Killed, die_after, inject
 from tests.support import snapshot
 from tests.town import documents, held
@@ -89,28 +89,28 @@ def test_an_input_that_changes_between_its_units_is_never_mixed(town, monkeypatc
     shutil.rmtree(town.inputs)
     town.put("small")
     big = (town.inputs.parent / "big").rename(town.inputs / "big.jsonl")
-    honest, calls = unit.run_unit, itertools.count()
+    honest, calls = runner.run_task, itertools.count()
 
-    def run_unit(*arguments):
+    def run_task(*arguments):
         if next(calls) == 1:
             (town.inputs.parent / "next").replace(big) if change == "rewritten" else big.unlink()
         return honest(*arguments)
 
-    monkeypatch.setattr(unit, "run_unit", run_unit)
+    monkeypatch.setattr(runner, "run_task", run_task)
     data = town.build()
     assert (data.version, held(data)) == (1, documents("small", *"xyz" * (change == "rewritten")))
 
 
 def test_an_input_that_keeps_changing_is_named(town, monkeypatch):
     town.put("a")
-    honest, calls = unit.run_unit, itertools.count(1)
+    honest, calls = runner.run_task, itertools.count(1)
 
-    def run_unit(*arguments):
+    def run_task(*arguments):
         with open(town.inputs / "a.jsonl", "a") as file:
             file.write("\n" * next(calls))
         return honest(*arguments)
 
-    monkeypatch.setattr(unit, "run_unit", run_unit)
+    monkeypatch.setattr(runner, "run_task", run_task)
     with pytest.raises(raypipe.RaypipeError, match=r"a\.jsonl was changed .* under 3 plans in a row"):
         town.build()
     assert [run["status"] for run in town.runs()] == ["failed"]

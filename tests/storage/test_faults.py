@@ -25,7 +25,7 @@ def options(bucket, proxy, monkeypatch):
 
 
 @pytest.fixture
-def remote(bucket, options, without_ray):
+def remote(bucket, options):
     for name in "abc":
         bucket.put(f"in/{name}/{name}.jsonl", jsonl(texts_of(name)))
 

@@ -48,7 +48,7 @@ def confined(bucket, monkeypatch):
 
 
 @pytest.mark.parametrize("listed", [None, ["raw/*", "tokenizer/*", "web/*"]])
-def test_a_datasets_life_below_one_prefix(bucket, confined, without_ray, cli, monkeypatch, tmp_path, listed):
+def test_a_datasets_life_below_one_prefix(bucket, confined, cli, monkeypatch, tmp_path, listed):
     options = confined({"raw/*": ALL[:1], "tokenizer/*": ALL[:1], "web/*": ALL}, listed)
     bucket.put("tokenizer/tokenizer.json", TOKENIZER.read_bytes())
     bucket.put("tokenizer/special_tokens_map.json", b'{"eos_token": "</s>"}')

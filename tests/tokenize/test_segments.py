@@ -86,7 +86,7 @@ def test_a_tokenizer_that_looks_far_is_not_cut(tmp_path):
 
 @pytest.mark.parametrize("seq_len", [None, 64])
 def test_a_book_is_written_in_portions(read, tmp_path, monkeypatch, texts, seq_len):
-    monkeypatch.setattr("raypipe.pipeline.publishing.shard_files._BOOK_TOKENS", 1000)
+    monkeypatch.setattr("raypipe.pipeline.publishing.shard_files._LONG_DOCUMENT_TOKENS", 1000)
     chosen = ["one", "\n".join(texts[:100]), "two"]
     data = read(
         write_jsonl(tmp_path / "a.jsonl", chosen), job={"packing": {"strategy": "none", "seq_len": seq_len}}
@@ -97,6 +97,6 @@ def test_a_book_is_written_in_portions(read, tmp_path, monkeypatch, texts, seq_l
 
 
 def test_a_document_larger_than_a_shard(read, tmp_path, monkeypatch, texts):
-    monkeypatch.setattr("raypipe.pipeline.writing.SHARD_TOKENS", 100)
+    monkeypatch.setattr("raypipe.pipeline.publishing.shard_files.SHARD_TOKENS", 100)
     chosen = ["one", "\n".join(texts[:100]), "two"]
     assert pieces(read(write_jsonl(tmp_path / "a.jsonl", chosen))["train"]) == gpt2_documents(chosen)

@@ -148,7 +148,7 @@ def test_settings_that_the_fast_engine_would_ignore_rule_it_out(tmp_path, pre_to
 @pytest.mark.parametrize("name", [GPT2, T5])
 def test_dropping_the_word_cache_changes_no_id(monkeypatch, texts, name):
     monkeypatch.setattr(fast, "_MEMORY_LIMIT", 0)
-    monkeypatch.setattr(fast, "_LEAST_BYTES_PER_CACHE", 10_000)
+    monkeypatch.setattr(fast, "_MIN_BYTES_PER_CACHE", 10_000)
     encoder = Encoder(resolve(name, special_text="token"), fast=True)
     first = encoder._guarded._fast._tokenizer
     assert [encode(encoder, texts) for _ in range(2)] == [reference_ids(hub_file(name), texts, False)] * 2

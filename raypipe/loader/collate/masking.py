@@ -6,9 +6,9 @@ import numpy as np
 
 from raypipe.errors import ConfigError
 from raypipe.hashing import noise, seed_of
-from raypipe.rows import IGNORED, Ints, offsets_of
 from raypipe.loader.collate.padding import Segments
 from raypipe.loader.collate.vocabulary import Vocabulary
+from raypipe.rows import IGNORED, Ints, offsets_of
 
 _COUNTERS_PER_ROW = 1 << 24
 

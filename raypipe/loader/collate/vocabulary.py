@@ -10,12 +10,12 @@ import numpy as np
 from raypipe.config import LoaderConfig, TokenizerConfig
 from raypipe.errors import ConfigError
 from raypipe.hashing import digest
+from raypipe.loader.shards.streams import Stream
 from raypipe.manifest.store import Store
 from raypipe.rows import Ints
 from raypipe.tokenize.reference import Reference, load_reference
 from raypipe.tokenize.spec import TokenizerSpec, TokenRules
 from raypipe.tokenizer_files import fetch_tokenizer
-from raypipe.loader.shards.streams import Stream
 
 
 class Vocabulary:

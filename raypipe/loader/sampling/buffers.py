@@ -1,7 +1,7 @@
 """Steps that are planned from lengths alone, a buffer at a time, alike on every rank.
 
 A buffer depends only on the position at which it starts, so a state needs no more than that to resume.
-It is cut into groups of picks: packed rows, or batches under a budget of tokens.
+It is divided into groups of samples: packed rows, or batches under a budget of tokens.
 """
 
 from abc import ABC, abstractmethod
@@ -13,17 +13,17 @@ from itertools import count, islice, takewhile
 import numpy as np
 
 from raypipe.config import LoaderConfig
+from raypipe.loader.sampling.order import Order
+from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ints
-from raypipe.loader.sampling.order import Order
-from raypipe.loader.sampling.steps import Cursor, Step
 
 
 @dataclass(frozen=True)
 class Buffer:
     start: int
     samples: Ints  # by group
-    bounds: list[int]  # of the groups, in the picks
+    bounds: list[int]  # of the groups, in the samples
     tokens: list[int]  # in each group
 
 
@@ -39,7 +39,7 @@ class BufferedSchedule(ABC):
 
     @abstractmethod
     def _counts(self, groups: list[Ints]) -> list[int]:
-        """The picks in each row of the batch that these groups make."""
+        """The samples in each row of the batch that these groups make."""
 
     def _tokens_before(self, start: Cursor) -> int | None:
         """Only if the size of a step depends on them."""
@@ -51,21 +51,21 @@ class BufferedSchedule(ABC):
     def left(self, start: Cursor) -> int:
         return sum(1 for _ in self._global_steps(start))
 
-    def at(self, start: Cursor, skip: int) -> list[Step]:
+    def at(self, start: Cursor, skip: int) -> list[TrainingStep]:
         found = islice(self._global_steps(start), skip, skip + 1)
         return [self._share(*step, rank) for step in found for rank in range(self._world_size)]
 
-    def steps(self, start: Cursor, rank: int) -> Iterator[Step]:
+    def steps(self, start: Cursor, rank: int) -> Iterator[TrainingStep]:
         return (self._share(*step, rank) for step in self._global_steps(start))
 
-    def _share(self, groups: list[_Group], size: int, after: Cursor, rank: int) -> Step:
+    def _share(self, groups: list[_Group], size: int, after: Cursor, rank: int) -> TrainingStep:
         parts = [buffer.samples[buffer.bounds[at] : buffer.bounds[at + 1]] for buffer, at in groups]
         while len(parts) < size * self._world_size:  # the last step: its documents are spread out
             counts = list(map(len, parts))
             at = counts.index(max(counts))
             parts[at : at + 1] = np.array_split(parts[at], 2)
         own = parts[rank * size : (rank + 1) * size]
-        return Step(np.concatenate(own), self._counts(own), groups[0][0].start, after)
+        return TrainingStep(np.concatenate(own), self._counts(own), groups[0][0].start, after)
 
     def _global_steps(self, start: Cursor) -> Iterator[tuple[list[_Group], int, Cursor]]:
         """Each step's groups, how many a rank takes in it, and the cursor after it."""

@@ -8,12 +8,12 @@ import numpy as np
 from raypipe.config import LoaderConfig
 from raypipe.errors import ConfigError
 from raypipe.hashing import seed_of
-from raypipe.rows import Ints, Ragged, offsets_of
 from raypipe.loader.sampling import grouping
 from raypipe.loader.sampling.buffers import Buffer, BufferedSchedule
-from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.sampling.order import POSITION, ROW, SHARD, UNTIL, Order
 from raypipe.loader.sampling.steps import RowSchedule
+from raypipe.loader.shards.catalog import Catalog
+from raypipe.rows import Ints, Ragged, offsets_of
 
 _MAX_ROWS_SEARCHED = 100_000_000  # every rank reads 4 bytes a row to find the longest
 _MIN_BUFFER_ROWS = 8192

@@ -1,8 +1,8 @@
 """Which row stands at a position of an epoch: a pure function of the shards, the weights and the seed.
 
 Streams and sources are parts, which are interleaved evenly. A part gives whole passes over its rows and
-then some of one more. A shuffled pass lines up its shards at random, cuts the line into lanes and reads
-the lanes in turn, so only one shard a lane is in use. Each shard's rows are shuffled too.
+then some of one more. A shuffled pass lines up its shards at random, spaces cursors evenly along the line
+and reads from them in turn, so only one shard a cursor is in use. Each shard's rows are shuffled too.
 
 Stored states hold positions in this order, so it must never change.
 """
@@ -15,11 +15,11 @@ import numpy as np
 
 from raypipe.config import LoaderConfig
 from raypipe.hashing import noise, permutation, seed_of, shuffled
+from raypipe.loader.shards.catalog import Catalog
 from raypipe.rows import Ints, offsets_of
 from raypipe.shares import apportion
-from raypipe.loader.shards.catalog import Catalog
 
-# The columns of an array of picks. A lane leaves the shard by the position UNTIL. PLACE is in the line.
+# The columns of an array of samples. A cursor leaves the shard by the position UNTIL. PLACE is in the line.
 SHARD, ROW, POSITION, UNTIL, PART, PLACE = range(6)
 
 
@@ -95,7 +95,7 @@ class Order:
             slots, start, total = slots[~is_own], start - first, total - part.count
 
     def _stored(self, number: int, seed: int, start: int, stop: int, count: int) -> tuple[Ints, ...]:
-        """A pass of fewer than all rows draws one from each of as many even stretches."""
+        """A pass of fewer than all rows takes one from each of as many even ranges."""
         starts = offsets_of(self._parts[number].sizes)
         bounds = _scaled(start, stop + 1, int(starts[-1]), count, seed % count)
         places = bounds[:-1] + (noise(np.arange(start, stop), seed) >> np.uint64(1)).astype(
@@ -112,7 +112,7 @@ class Order:
         _, line, starts = kept
         rows = int(starts[-1])
         cursors = min(rows, -(-self._cursors * part.count // self.size))
-        # Lanes that are read one after the other must not be neighbours, which may share a shard.
+        # Cursors that are read one after the other must not be neighbours, which may share a shard.
         turns = permutation(cursors, seed_of(seed, "lanes"))
         cursor_starts = offsets_of(rows // cursors + (turns < rows % cursors))[:-1][np.argsort(turns)]
         rounds, cursor = np.divmod(np.arange(start, stop), cursors)

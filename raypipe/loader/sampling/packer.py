@@ -6,12 +6,12 @@ import numpy as np
 
 from raypipe.config import LoaderConfig
 from raypipe.hashing import permutation, seed_of
-from raypipe.packing import best_fit
-from raypipe.rows import Ints, offsets_of
 from raypipe.loader.sampling.buffers import Buffer, BufferedSchedule
-from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.sampling.order import ROW, SHARD, Order
 from raypipe.loader.sampling.steps import Cursor
+from raypipe.loader.shards.catalog import Catalog
+from raypipe.packing import best_fit
+from raypipe.rows import Ints, offsets_of
 
 _FULL_ENOUGH = 0.998
 _TRIES = 4

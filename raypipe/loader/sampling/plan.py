@@ -5,13 +5,13 @@ from typing import Any
 
 from raypipe.config import LoaderConfig
 from raypipe.errors import ConfigError
-from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.sampling.grouped_steps import BudgetSchedule, GroupedSchedule, OrderedLengths
 from raypipe.loader.sampling.order import Order
 from raypipe.loader.sampling.packer import PackedSchedule
 from raypipe.loader.sampling.steps import RowSchedule, Schedule
-from raypipe.loader.shards.streams import Stream
 from raypipe.loader.sampling.weights import epoch_rows, require_lengths
+from raypipe.loader.shards.catalog import Catalog
+from raypipe.loader.shards.streams import Stream
 
 
 class SamplingPlan:

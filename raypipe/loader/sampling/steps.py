@@ -1,4 +1,4 @@
-"""An epoch cut into steps of whole rows, and each rank's slice of them."""
+"""An epoch divided into steps of whole rows, and each rank's slice of them."""
 
 import math
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from raypipe.config import LoaderConfig
-from raypipe.rows import Ints
 from raypipe.loader.sampling.order import PART, PLACE, POSITION, Order
+from raypipe.rows import Ints
 
 _ROWS_AT_ONCE = 8192
 
@@ -28,20 +28,20 @@ class Cursor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """One rank's batch."""
 
     samples: Ints
-    counts: list[int]  # the picks in each row of the batch; none in a filler
+    counts: list[int]  # the samples in each row of the batch; none in a filler
     floor: int  # this step and those after it read no earlier position
     after: Cursor
 
 
 class Schedule(Protocol):
-    def at(self, start: Cursor, skip: int) -> list[Step]:
+    def at(self, start: Cursor, skip: int) -> list[TrainingStep]:
         """One step for every rank, or nothing if the epoch ends before it."""
 
-    def steps(self, start: Cursor, rank: int) -> Iterator[Step]:
+    def steps(self, start: Cursor, rank: int) -> Iterator[TrainingStep]:
         """To the end of the epoch. The last one's `after` is the start of the next epoch."""
 
     def left(self, start: Cursor) -> int:
@@ -57,14 +57,14 @@ class RowSchedule:
         full, rest = divmod(self._order.size - start.position, self._size)
         return full + bool(rest and not self._config.drop_last)
 
-    def at(self, start: Cursor, skip: int) -> list[Step]:
+    def at(self, start: Cursor, skip: int) -> list[TrainingStep]:
         return [
             self._share(*step, rank)
             for step in islice(self._global_steps(start, skip), 1)
             for rank in range(self._world_size)
         ]
 
-    def steps(self, start: Cursor, rank: int) -> Iterator[Step]:
+    def steps(self, start: Cursor, rank: int) -> Iterator[TrainingStep]:
         return (self._share(*step, rank) for step in self._global_steps(start, 0))
 
     def _global_steps(self, start: Cursor, skip: int) -> Iterator[tuple[Ints, int, Cursor]]:
@@ -85,15 +85,15 @@ class RowSchedule:
         return position
 
     def _arranged(self, epoch: int, start: int, stop: int) -> Ints:
-        """Within a step each part's rows are sorted by lane, so that a rank keeps to a few shards."""
+        """Within a step each part's rows are sorted by cursor, so that a rank keeps to a few shards."""
         samples = self._order.samples(epoch, start, stop)
         if self._config.shuffle:
             keys = (samples[:, PART], (samples[:, POSITION] - start) // self._size)
             samples[np.lexsort(keys)] = samples[np.lexsort((samples[:, PLACE], *keys))]
         return samples
 
-    def _share(self, batch: Ints, floor: int, after: Cursor, rank: int) -> Step:
+    def _share(self, batch: Ints, floor: int, after: Cursor, rank: int) -> TrainingStep:
         """A short last step is shared evenly, so that a rank goes without only if it must."""
         low, high = (-(-len(batch) * each // self._world_size) for each in (rank, rank + 1))
         least = self._config.batch_size if self._config.pad_last else 1
-        return Step(batch[low:high], [1] * (high - low) + [0] * (least - (high - low)), floor, after)
+        return TrainingStep(batch[low:high], [1] * (high - low) + [0] * (least - (high - low)), floor, after)

@@ -5,9 +5,9 @@ import shlex
 from raypipe.config import LoaderConfig
 from raypipe.config.loader import RELATIVE_WEIGHTS
 from raypipe.errors import ConfigError
-from raypipe.shares import apportion
 from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.shards.streams import Stream, log
+from raypipe.shares import apportion
 
 
 def require_lengths(stream: Stream, feature: str, seq_len: int | None) -> None:

@@ -12,12 +12,12 @@ from raypipe.errors import ConfigError
 from raypipe.formats import lengths as lengths_file
 from raypipe.formats.mds_columns import TokenShard
 from raypipe.hashing import fingerprint
-from raypipe.manifest.store import Store
-from raypipe.prefetch import prefetched
-from raypipe.rows import Ints, offsets_of
 from raypipe.loader.shards.cache import Cache, remembered
 from raypipe.loader.shards.fetching import OpenShard, identity, naming, open_shard
 from raypipe.loader.shards.streams import Stream
+from raypipe.manifest.store import Store
+from raypipe.prefetch import prefetched
+from raypipe.rows import Ints, offsets_of
 
 _KEPT_LENGTHS = 256
 _SAMPLED_SHARDS = 32

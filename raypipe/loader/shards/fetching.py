@@ -1,20 +1,20 @@
-"""One shard, from wherever it is to rows in memory: download, check, inflate, cache and parse."""
+"""One shard, from wherever it is to rows in memory: download, check, decompress, cache and parse."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 
-from raypipe.dataset.formats import cheapest, decompressed, format_of
+from raypipe.dataset.formats import cheapest, format_of
 from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
 from raypipe.formats import mds
 from raypipe.formats.mds_columns import LazyShard, TextShard, TokenShard
-from raypipe.formats.mds_index import ShardBytes, File, decompress
+from raypipe.formats.mds_index import File, ShardBytes, decompress
 from raypipe.hashing import fingerprint
+from raypipe.loader.shards.cache import Cache, mapped
+from raypipe.loader.shards.streams import OWN_HASH, Stream, StreamShard
 from raypipe.manifest.store import Store
 from raypipe.rows import Rows
 from raypipe.storage import file_fingerprint
-from raypipe.loader.shards.cache import Cache, mapped
-from raypipe.loader.shards.streams import OWN_HASH, StreamShard, Stream
 
 _MAX_TABLED_ROWS = 100_000
 
@@ -71,7 +71,7 @@ def identity(stream: Stream, shard: StreamShard) -> str:
 
 
 def _present(stream: Stream, shard: StreamShard) -> File:
-    """mosaicml-streaming inflates an archive in place, and may then delete it."""
+    """mosaicml-streaming decompresses an archive in place, and may then delete it."""
     is_decompressed = stream.folder.is_local and os.path.exists((stream.folder / shard.raw.basename).path)
     return shard.raw if is_decompressed and not stream.version else shard.stored
 

@@ -83,7 +83,9 @@ class Stream:
         return bool(self.version and self.version.recipe.columns.has_labels)
 
 
-def own_shards(store: Store, version: records.Version, split: str, source: str | None) -> tuple[StreamShard, ...]:
+def own_shards(
+    store: Store, version: records.Version, split: str, source: str | None
+) -> tuple[StreamShard, ...]:
     recipe = version.recipe
     stored_shards = Dataset(store, version)[split]._shards
     if source is not None and source not in version.sources:
@@ -125,7 +127,9 @@ def foreign_shards(index: Location, data: bytes, config: StreamConfig) -> tuple[
         column = chosen[columns := entry.columns]
         files = (entry.raw_data, entry.zip_data, entry.compression)
         is_text = column.encoding == "str"
-        shards.append(StreamShard("", entry.samples, "text" if is_text else "tokens", *files, columns, column.name))
+        shards.append(
+            StreamShard("", entry.samples, "text" if is_text else "tokens", *files, columns, column.name)
+        )
     return tuple(shards)
 
 

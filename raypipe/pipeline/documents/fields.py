@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from raypipe.config import ReadConfig
 from raypipe.formats.columns import TYPES
+from raypipe.pipeline.readers.base import FOR_TEMPLATES, Batch, ReadRequest, Records
 from raypipe.pipeline.readers.kept_values import kept_value
-from raypipe.pipeline.readers.base import FOR_TEMPLATES, Batch, Records, ReadRequest
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, encodable, find, missing
 from raypipe.tokenize.chat import Chat, UnfitConversationError, conversation_of
 from raypipe.tokenize.spec import TokenizerSpec

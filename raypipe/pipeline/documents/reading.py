@@ -12,14 +12,14 @@ from raypipe.config import ReadConfig
 from raypipe.errors import InputChangedError, RaypipeError, describe
 from raypipe.formats import origins
 from raypipe.manifest.records import BadRecord, Counts
-from raypipe.pipeline.steps.base import Documents
 from raypipe.pipeline.documents.fields import Fields
+from raypipe.pipeline.job import Job
+from raypipe.pipeline.readers import COLUMNAR, read
 from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, UnreadableError, wanted_fields
 from raypipe.pipeline.readers.lines import lines_before
 from raypipe.pipeline.readers.raw import line_of_item
-from raypipe.pipeline.readers import COLUMNAR, read
 from raypipe.pipeline.readers.values import undecodable
-from raypipe.pipeline.job import Job
+from raypipe.pipeline.steps.base import Documents
 from raypipe.pipeline.tasks import InputTask, chunk_path
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ragged
@@ -95,7 +95,9 @@ class UnitReader:
 
     def _documents(self, part: int, batch: Batch) -> Iterator[Documents]:
         self._counts.records += len(batch.texts)
-        documents = Documents(batch.texts, origins.of(part, np.asarray(batch.numbers, np.int64)), batch.fields)
+        documents = Documents(
+            batch.texts, origins.of(part, np.asarray(batch.numbers, np.int64)), batch.fields
+        )
         if batch.texts.null_count:
             is_null = batch.texts.is_null().to_numpy(zero_copy_only=False)
             yield documents.where(is_null)
@@ -116,7 +118,9 @@ class UnitReader:
 
     def _small_files(self) -> Iterator[tuple[bytes, str]]:
         files = [file for part, file in enumerate(self._task.files) if self._is_small(part)]
-        return prefetched(lambda file: file.location.read_with_fingerprint(file.size), files, _FETCHES, 2 * _FETCHES)
+        return prefetched(
+            lambda file: file.location.read_with_fingerprint(file.size), files, _FETCHES, 2 * _FETCHES
+        )
 
     def _read(self, part: int, ahead: Iterator[tuple[bytes, str]]) -> Iterator[Batch]:
         request, is_unchanged = self.requests[part], False
@@ -154,7 +158,10 @@ class UnitReader:
     def _check_unchanged(self, part: int) -> None:
         """A file that has the planned fingerprint after it was read had that content all along."""
         file = self._task.files[part]
-        if not file.staged_from and file_fingerprint(file.location.info() or {"size": None}) != file.fingerprint:
+        if (
+            not file.staged_from
+            and file_fingerprint(file.location.info() or {"size": None}) != file.fingerprint
+        ):
             raise InputChangedError(f"{file.name} was changed or deleted during the build.")
 
     def _reject(self, part: int, number: int, cause: str) -> None:

@@ -52,5 +52,7 @@ class Executor(Protocol):
     name: str  # as in the setting `executor`
     where: str  # as in "Building 3 units on Ray"
 
-    def map(self, function: Function, tasks: Sequence[WorkerTask], retries: int) -> Generator[Report, None, None]:
+    def map(
+        self, function: Function, tasks: Sequence[WorkerTask], retries: int
+    ) -> Generator[Report, None, None]:
         """Yields the reports as tasks finish. A task whose worker dies is tried `retries` more times."""

@@ -10,5 +10,7 @@ from raypipe.pipeline.tasks import WorkerTask
 class InProcess:
     name, where = "in_process", "in this process"
 
-    def map(self, function: Function, tasks: Sequence[WorkerTask], retries: int) -> Generator[Report, None, None]:
+    def map(
+        self, function: Function, tasks: Sequence[WorkerTask], retries: int
+    ) -> Generator[Report, None, None]:
         return (function(task, Attempt(platform.node())) for task in tasks)

@@ -12,11 +12,9 @@ import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from raypipe.config import RayConfig
 from raypipe.errors import ConfigError, RaypipeError, describe
-from raypipe.timing import Stopwatch
 
 _CONNECT_SECONDS = 30
 

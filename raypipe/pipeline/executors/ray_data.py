@@ -48,13 +48,17 @@ class RayData(contextlib.ExitStack):
 
         self.enter_context(quiet("ray.data"))
 
-    def map(self, function: Function, tasks: Sequence[WorkerTask], retries: int) -> Generator[Report, None, None]:
+    def map(
+        self, function: Function, tasks: Sequence[WorkerTask], retries: int
+    ) -> Generator[Report, None, None]:
         if not self._crash_notes:
             with self._watch("ray"):
                 self._connect()
         return self._reports(function, tasks, retries)
 
-    def _reports(self, function: Function, tasks: Sequence[WorkerTask], retries: int) -> Generator[Report, None, None]:
+    def _reports(
+        self, function: Function, tasks: Sequence[WorkerTask], retries: int
+    ) -> Generator[Report, None, None]:
         import ray
 
         if not ray.available_resources().get("CPU"):
@@ -74,7 +78,9 @@ class RayData(contextlib.ExitStack):
                 f"The first unfinished input is {waiting.place}. Finished work is kept."
             ) from error
 
-    def _run(self, function: Function, tasks: Sequence[WorkerTask], retries: int) -> Generator[Report, None, None]:
+    def _run(
+        self, function: Function, tasks: Sequence[WorkerTask], retries: int
+    ) -> Generator[Report, None, None]:
         import ray.data
 
         # A block for each task, or Ray Data would put several in one.
@@ -91,7 +97,9 @@ class RayData(contextlib.ExitStack):
             build_unit,
             fn_args=(function, self._crash_notes),
             num_cpus=1,
-            compute=ray.data.TaskPoolStrategy(size=self._config.ray.workers or max(2 * cpus, _MIN_TASKS_QUEUED)),
+            compute=ray.data.TaskPoolStrategy(
+                size=self._config.ray.workers or max(2 * cpus, _MIN_TASKS_QUEUED)
+            ),
             max_retries=retries,  # Ray Data's own default is no limit
         )
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):

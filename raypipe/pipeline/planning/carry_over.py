@@ -8,11 +8,17 @@ from msgspec.structs import replace
 from raypipe.config import Config
 from raypipe.display import plural
 from raypipe.errors import RaypipeError
-from raypipe.manifest.records import Fate, Unit, Version
-from raypipe.pipeline.planning.input_changes import FileKey, InputChanges, built_with, files_of, source_settings
-from raypipe.pipeline.sources.inputs import InputFile, Listing
+from raypipe.manifest.records import Fate, Unit
+from raypipe.pipeline.planning.input_changes import (
+    FileKey,
+    InputChanges,
+    built_with,
+    files_of,
+    source_settings,
+)
 from raypipe.pipeline.planning.recipe import unit_changes
 from raypipe.pipeline.planning.reuse import Reuse
+from raypipe.pipeline.sources.inputs import InputFile, Listing
 
 _NAMED = 5
 _OTHER_SETTINGS = "an earlier raypipe kept rows that were built with other settings of their source"

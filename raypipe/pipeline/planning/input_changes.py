@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from raypipe.config import ReadConfig
 from raypipe.manifest.records import Fate, Recipe, Unit, Version
 from raypipe.manifest.store import Store
+from raypipe.pipeline.readers import without_codec
 from raypipe.pipeline.sources.inputs import InputFile, Listing
 from raypipe.pipeline.sources.local_files import identity
-from raypipe.pipeline.readers import without_codec
 from raypipe.pipeline.tasks import InputTask, input_key
 
 FileKey = tuple[str, str]  # source and name
@@ -73,7 +73,9 @@ class InputChanges:
             {source: ReadConfig.checked(own).layouts for source, own in each.items()}
             for each in (settings, recipe.sources)
         )
-        self._fingerprints = {(u.source, part.file): part.fingerprint for u in previous.tokenized for part in u.parts}
+        self._fingerprints = {
+            (u.source, part.file): part.fingerprint for u in previous.tokenized for part in u.parts
+        }
         self._new: dict[str, list[FileKey]] = defaultdict(list)  # by fingerprint
         for key in (key for key, file in files.items() if key not in self._fingerprints and file.size):
             self._new[files[key].fingerprint].append(key)

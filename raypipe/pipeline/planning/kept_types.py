@@ -6,12 +6,11 @@ from typing import Any
 
 from raypipe.config import Config
 from raypipe.errors import ConfigError
-from raypipe.pipeline.readers.base import wanted_fields
-from raypipe.pipeline.sources.inputs import Listing
-from raypipe.pipeline.readers.kept_values import lookup, type_of
-from raypipe.pipeline.readers.base import Records, ReadRequest
 from raypipe.pipeline.readers import read
+from raypipe.pipeline.readers.base import ReadRequest, Records, wanted_fields
+from raypipe.pipeline.readers.kept_values import lookup, type_of
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError
+from raypipe.pipeline.sources.inputs import Listing
 
 _FILES_TRIED = 10
 

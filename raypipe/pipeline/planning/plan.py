@@ -1,4 +1,4 @@
-"""Decide which units the next version holds, which of them are published already, and why the rest are not."""
+"""Decide which units the next version holds, which are published already, and why the rest are not."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -163,7 +163,9 @@ class Planner:
         self._reasons.update(dict.fromkeys(files_of([unit]), flaw))
         return self._task_for(unit)
 
-    def _correction_notes(self, published: Sequence[Unit], units: Sequence[Unit | InputTask]) -> Iterator[str]:
+    def _correction_notes(
+        self, published: Sequence[Unit], units: Sequence[Unit | InputTask]
+    ) -> Iterator[str]:
         """`units` begin with what has become of the published ones."""
         files: dict[tuple[str, str, bool], set[FileKey]] = defaultdict(set)
         for old, new in zip(published, units, strict=False):

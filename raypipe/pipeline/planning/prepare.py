@@ -7,19 +7,18 @@ from msgspec import structs
 
 from raypipe.config import Config
 from raypipe.errors import ConfigError
-from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
+from raypipe.pipeline.job import Job
+from raypipe.pipeline.planning.kept_types import settle_types
+from raypipe.pipeline.planning.plan import BuildPlan, Planner
+from raypipe.pipeline.planning.recipe import changes, make_recipe, unit_changes, with_kept_types
+from raypipe.pipeline.planning.reuse import Reuse
 from raypipe.pipeline.sources import raypipe_dataset
 from raypipe.pipeline.sources.following import follow
 from raypipe.pipeline.sources.huggingface import list_dataset
 from raypipe.pipeline.sources.inputs import Listing
-from raypipe.pipeline.planning.kept_types import settle_types
 from raypipe.pipeline.sources.paths import list_paths
-from raypipe.pipeline.planning.plan import BuildPlan, Planner
-from raypipe.pipeline.planning.recipe import changes, make_recipe, unit_changes, with_kept_types
-from raypipe.pipeline.planning.reuse import Reuse
-from raypipe.pipeline.job import Job
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.chat import Chat

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
-import msgspec
-
 from raypipe.errors import DamageError, MissingFileError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
@@ -25,7 +23,6 @@ from raypipe.pipeline.tasks import (
 )
 from raypipe.prefetch import prefetched
 
-Record = TypeVar("Record")
 T = TypeVar("T", bound=Task)
 
 _REFERENCE_ENGINES = ("tokenizers", "sentencepiece", "none")
@@ -46,7 +43,8 @@ class Reuse:
         self._committed: dict[str, Unit | None] = {}
 
     def chunk_lists(self, tasks: Sequence[DecompressTask]) -> dict[str, ChunkList]:
-        found = ((task.key, self._record(layout.chunk_list(task.key), ChunkList)) for task in tasks)
+        listed = (task.key for task in tasks if layout.chunk_list(task.key) in self.inventory.files)
+        found = ((key, self.store.record(layout.chunk_list(key), ChunkList)) for key in listed)
         return {key: chunks for key, chunks in found if chunks}
 
     def units(self, tasks: Sequence[WorkerTask]) -> dict[str, Unit]:
@@ -112,17 +110,11 @@ class Reuse:
 
     def _committed_units(self, keys: Sequence[str]) -> list[Unit | None]:
         unread = [k for k in keys if k not in self._committed and layout.unit(k) in self.inventory.files]
-        units = prefetched(lambda key: self._record(layout.unit(key), Unit), unread, threads=16, depth=64)
+        units = prefetched(
+            lambda key: self.store.record(layout.unit(key), Unit), unread, threads=16, depth=64
+        )
         self._committed.update(zip(unread, units, strict=True))
         return [self._committed.get(key) for key in keys]
-
-    def _record(self, path: str, kind: type[Record]) -> Record | None:
-        if path not in self.inventory.files:
-            return None
-        try:
-            return msgspec.json.decode((self.store.root / path).read(), type=kind)
-        except (MissingFileError, msgspec.MsgspecError, ValueError):
-            return None  # its task runs again
 
     def _is_outdated(self, task: WorkerTask, unit: Unit) -> bool:
         """For the work of an interrupted rebuild: it must not hide what a rebuild is asked to pick up."""

@@ -1,23 +1,15 @@
 """Divide a source's files into units. They depend on the files and the settings, never on the cluster."""
 
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
-import msgspec
-
 from raypipe.config import Config, ReadConfig
-from raypipe.display import plural
 from raypipe.errors import RaypipeError, describe
-from raypipe.hashing import fingerprint
-from raypipe.manifest import layout
 from raypipe.manifest.records import Part, Recipe
-from raypipe.pipeline.sources.inputs import InputFile
-from raypipe.pipeline.readers import json_items
+from raypipe.pipeline.readers import has_raw_records, json_items
 from raypipe.pipeline.readers.base import is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
-from raypipe.pipeline.readers import has_raw_records
+from raypipe.pipeline.sources.inputs import InputFile
 from raypipe.pipeline.tasks import DecompressTask, DocumentsTask, Inputs, InputTask
 from raypipe.prefetch import prefetched
 
@@ -29,7 +21,9 @@ _MAX_PARTS_PER_GROUP = 8
 _MIN_CHUNKS, _MAX_STREAMS, _MAX_UNITS_PER_STREAM = 2, 64, 128
 
 
-def first_tasks(recipe: Recipe, config: Config, source: str, files: Sequence[InputFile]) -> Iterator[InputTask]:
+def first_tasks(
+    recipe: Recipe, config: Config, source: str, files: Sequence[InputFile]
+) -> Iterator[InputTask]:
     """A task for each unit, or for each large file whose units are known only once it is decompressed."""
     for inputs in divide(files, config.reading(source), config.unit_bytes):
         yield (DecompressTask if inputs[0][0].records else DocumentsTask).of(recipe, source, inputs)

@@ -23,7 +23,7 @@ Say = Callable[[str], None]
 
 
 def join(store: Store, version: Version, inventory: Inventory, recheck: bool, say: Say) -> None:
-    """Writes those that are missing, cut or marked. With `recheck` it reads the others to find damage."""
+    """Writes those that are missing, cut off or marked. With `recheck` it reads the others to find damage."""
     changed = set(_changed(store, version, inventory)) if recheck else set()
     for prefix, file in _files(version):
         if file.path not in changed and not inventory.fault([file]):
@@ -40,7 +40,7 @@ def join(store: Store, version: Version, inventory: Inventory, recheck: bool, sa
 
 
 def absent(version: Version, inventory: Inventory) -> list[str]:
-    """Those that a listing shows to be missing, cut or marked."""
+    """Those that a listing shows to be missing, cut off or marked."""
     return [file.path for _, file in _files(version) if inventory.fault([file])]
 
 

@@ -4,8 +4,8 @@ from raypipe.errors import ConfigError
 from raypipe.manifest import layout
 from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
-from raypipe.pipeline.publishing import card
 from raypipe.pipeline.planning.recipe import changes
+from raypipe.pipeline.publishing import card
 from raypipe.storage import Location
 
 _HARMLESS = (".DS_Store", ".gitkeep", "lost+found")

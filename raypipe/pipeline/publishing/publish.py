@@ -1,6 +1,6 @@
 """The publish pass: check the finished units and make them the newest version."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from raypipe.errors import RaypipeError
 from raypipe.manifest import layout
@@ -8,11 +8,11 @@ from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.locks import locked
 from raypipe.manifest.records import Counts, Selection, StoredTokenizer, Unit, Version
 from raypipe.manifest.store import named
-from raypipe.pipeline.publishing.bad_share import check_bad_share
+from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.planning.plan import BuildPlan
+from raypipe.pipeline.publishing.bad_share import check_bad_share
 from raypipe.pipeline.publishing.repairs import unseen_edits
 from raypipe.pipeline.publishing.superseded import count_superseded
-from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.tasks import Published, PublishTask
 
 _FREE_SETTINGS = ("quotas", "formats", "sources", "rebuilds")  # they can change while all units stay
@@ -69,7 +69,9 @@ def run_publish(job: Job, task: PublishTask, context: Context) -> Published:
     return Published(version, inventory)
 
 
-def _version(job: Job, plan: BuildPlan, units: Sequence[Unit], pool: Sequence[Unit], selection: Selection | None) -> Version:
+def _version(
+    job: Job, plan: BuildPlan, units: Sequence[Unit], pool: Sequence[Unit], selection: Selection | None
+) -> Version:
     previous, tokenizer = plan.previous, job.tokenizer
     if previous and has_settings(previous, job) and _content(previous.units) == _content(units):
         return previous

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from raypipe.config import ParquetConfig
 from raypipe.dataset.formats import format_class
-from raypipe.formats import lengths, mds, megatron, origins, parquet
-from raypipe.hashing import digest
+from raypipe.formats import lengths, origins
 from raypipe.manifest import layout
-from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile
+from raypipe.manifest.records import Recipe, Shard, StoredFile
 from raypipe.manifest.store import Store
 from raypipe.packing import RowSpans
 from raypipe.rows import Ints, Ragged, Rows
@@ -48,7 +46,8 @@ class ShardFiles:
         store, recipe, stem = self._store, self.recipe, f"{split}/{self._source}/{self._name}"
         table = recipe.columns.to_table(rows, self._source, recipe.packings[split].prefix_len)
         files = {
-            name: format_class(name)(store, recipe).write(f"{name}/{stem}", rows, table) for name in recipe.formats
+            name: format_class(name)(store, recipe).write(f"{name}/{stem}", rows, table)
+            for name in recipe.formats
         }
         counts = (len(rows), int(rows.seq_lengths.values.sum(dtype=np.int64)), documents)
         lengths_file, origins_file = self._put_lengths(rows.input_ids.lengths), self._put_origins(rows)

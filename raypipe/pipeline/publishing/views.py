@@ -12,8 +12,7 @@ from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.prefixes import Prefix, prefixes_of
 from raypipe.manifest.records import Recipe, Version
 from raypipe.manifest.store import Store
-from raypipe.pipeline.publishing import card
-from raypipe.pipeline.publishing import joining
+from raypipe.pipeline.publishing import card, joining
 
 _STAND_IN = b"configs: [{config_name: default, data_files: raypipe-has-published-no-version-yet}]\n"
 _PREFIXES = "prefixes.txt"

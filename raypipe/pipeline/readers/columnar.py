@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, ReadRequest, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, Records, UnreadableError
 from raypipe.pipeline.readers.padding import Unpadding
 from raypipe.rows import offsets_of, spans
 from raypipe.storage import Location

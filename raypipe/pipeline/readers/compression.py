@@ -50,7 +50,7 @@ class _Streams(io.RawIOBase):
         return data
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        """By inflating up to there. An Arrow file has its index at the end."""
+        """By decompressing up to there. An Arrow file has its index at the end."""
         while whence == io.SEEK_END and self.read(_READ_BYTES):
             pass
         if (target := offset + (0 if whence == io.SEEK_SET else self._position)) < self._position:

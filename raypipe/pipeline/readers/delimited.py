@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import Any
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, ReadRequest, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, Records, UnreadableError
 
 _SEPARATORS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
 _MAX_SEPARATORS = 5_000_000  # each cell takes up to 60 bytes

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from raypipe.pipeline.readers.base import CR_ALONE, Batch, Records, ReadRequest, UnreadableError
+from raypipe.pipeline.readers.base import CR_ALONE, Batch, ReadRequest, Records, UnreadableError
 from raypipe.pipeline.readers.json_items import Scanner, count_values
 from raypipe.pipeline.readers.raw import raw_batches
 from raypipe.pipeline.readers.values import (
@@ -43,7 +43,9 @@ def _decoder(text_field: str, kind: Any = str | None) -> tuple[Callable[[bytes],
 
 def read_jsonl(request: ReadRequest) -> Iterator[Batch | Records]:
     for numbers, lines in raw_batches(request):
-        if len(lines) > 1 and len(lines[-1]) > _LONG_LINE_BYTES:  # a batch ends with the line that overfills it
+        if (
+            len(lines) > 1 and len(lines[-1]) > _LONG_LINE_BYTES
+        ):  # a batch ends with the line that overfills it
             yield _decoded(numbers[:-1], lines[:-1], request)
             numbers, lines[:-1] = numbers[-1:], []
         yield _decoded(numbers, lines, request)

@@ -8,7 +8,7 @@ import numpy as np
 
 from raypipe.formats.mds_columns import described, locate
 from raypipe.formats.mds_index import decompress
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, Records, ReadRequest, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, Records, UnreadableError
 
 _NUMBERS = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),

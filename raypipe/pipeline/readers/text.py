@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, CR_ALONE, Batch, Records, ReadRequest, UnreadableError
+from raypipe.pipeline.readers.base import BATCH_BYTES, CR_ALONE, Batch, ReadRequest, Records, UnreadableError
 from raypipe.pipeline.readers.raw import raw_batches
 from raypipe.pipeline.readers.values import undecodable
 

@@ -1,15 +1,13 @@
 """The select pass: decide how many rows each shard of the pool gives, so that every quota is met exactly."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from raypipe.errors import RaypipeError
 from raypipe.formats import lengths
-from raypipe.hashing import fingerprint, permutation, seed_of
-from raypipe.manifest import layout
+from raypipe.hashing import permutation, seed_of
 from raypipe.manifest.records import Quota, Recipe, Selection, Shard
 from raypipe.manifest.store import Store
 from raypipe.pipeline.job import Context, Job

@@ -16,11 +16,10 @@ import pyarrow.parquet as pq
 from raypipe.config import Config, SourceConfig
 from raypipe.errors import ConfigError, OutageError, RaypipeError, describe, redact
 from raypipe.manifest.layout import STATE
-from raypipe.pipeline.readers.base import wanted_fields
+from raypipe.pipeline.readers import format_and_codec
+from raypipe.pipeline.readers.base import columns_for, has_content, no_field, wanted_fields
 from raypipe.pipeline.sources.hub_datasets import HubDataset, is_on_hub, passing_fault
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
-from raypipe.pipeline.readers.base import columns_for, has_content, no_field
-from raypipe.pipeline.readers import format_and_codec
 from raypipe.storage import Location, files_below, pinning_revisions
 
 _BUILDER_FORMATS = {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}

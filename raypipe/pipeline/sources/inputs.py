@@ -69,4 +69,6 @@ def input_file(
         raise ConfigError(f"The server does not give the size of {location}. Download the file first.")
     if codec and format == "parquet":
         raise ConfigError(f"{location} is Parquet inside a .{codec} archive. Unpack it first.")
-    return InputFile(name, label, location, info["size"], file_fingerprint(info), format, codec, decompressed_size)
+    return InputFile(
+        name, label, location, info["size"], file_fingerprint(info), format, codec, decompressed_size
+    )

@@ -1,4 +1,4 @@
-"""What a local disk tells of an input besides its fingerprint. Each function takes the input's recorded name."""
+"""What a local disk tells of an input besides its fingerprint. Each function takes its recorded name."""
 
 import contextlib
 import os

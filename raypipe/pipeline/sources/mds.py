@@ -8,7 +8,7 @@ from raypipe.storage import Info, Location
 
 
 def indexed_shards(location: Location, matches: dict[str, Info]) -> dict[str, tuple[str | None, int]]:
-    """Each shard's compression and inflated size, by path. Either form of a shard may be gone."""
+    """Each shard's compression and decompressed size, by path. Either form of a shard may be gone."""
     indexes = [location.at(path) for path in matches if posixpath.basename(path) == "index.json"]
     if matches and not indexes:
         raise ConfigError(f"{location} includes no index.json. For MDS, name the folder that holds it.")

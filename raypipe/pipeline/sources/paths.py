@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 
 from raypipe.config import Config, SourceConfig
+from raypipe.config.formats import INPUT_FORMATS
 from raypipe.display import plural
 from raypipe.errors import ConfigError, RaypipeError, redact
 from raypipe.manifest import layout
+from raypipe.pipeline.readers import COLUMNAR, format_and_codec
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.sources.local_files import identity, in_real_folder, links_in
 from raypipe.pipeline.sources.mds import indexed_shards
-from raypipe.config.formats import INPUT_FORMATS
-from raypipe.pipeline.readers import COLUMNAR, format_and_codec
 from raypipe.pipeline.sources.tables import Table, TableFinder
 from raypipe.storage import Info, Location, matching
 

@@ -153,7 +153,9 @@ def list_shards(dataset: InputDataset) -> Listing:
                 )
                 own = StoredShard(dataset.store, dataset.version.recipe, shard, stays_in)
                 files.append(
-                    InputFile(str(location), file.path, location, file.bytes, fingerprint, "raypipe", stored=own)
+                    InputFile(
+                        str(location), file.path, location, file.bytes, fingerprint, "raypipe", stored=own
+                    )
                 )
     return Listing(files)
 

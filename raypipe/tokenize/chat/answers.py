@@ -1,4 +1,4 @@
-"""Which stretches of a rendered conversation the assistant writes."""
+"""Which spans of a rendered conversation the assistant writes."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from functools import cached_property
 
 from raypipe.tokenize.chat.dialect import Dialect
 from raypipe.tokenize.chat.messages import Conversation, UnfitConversationError
-from raypipe.tokenize.chat.parts import Outline, MessagePart, Tagged, has_stray_end, split_reasoning
+from raypipe.tokenize.chat.parts import MessagePart, Outline, Tagged, has_stray_end, split_reasoning
 from raypipe.tokenize.chat.tags import Tags
 
 _TAGS = Tags()
@@ -42,7 +42,7 @@ class Answers:
         self._positions = outline.positions if self._is_outlined else {}
 
     def bounds(self, turns: list[int]) -> list[int]:
-        """The start and the stop of each stretch."""
+        """The start and the stop of each span."""
         if self._template.has_generation_tags and (marked := self._marked()):
             return self._without_context(marked, turns)
         return [bound for turn in turns for bound in self._turn(turn)]
@@ -142,7 +142,7 @@ class Answers:
         return _shared_markup(text[: marks[0][1]], self._text)
 
     def _stops(self, turn: int, start: int) -> Iterator[int]:
-        """The stop, and a second stretch where a template writes a turn's text after its tools' results."""
+        """The stop, and a second span where a template writes a turn's text after its tools' results."""
         if not self._is_outlined:
             raise _not_shown(turn)
         later = (at for part, at in self._positions.items() if part.message > turn and at > start)

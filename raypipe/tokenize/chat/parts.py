@@ -99,20 +99,22 @@ class Tagged:
 
     def _answer(self, at: int, content: str) -> str:
         thinking, answer = split_reasoning(content)
-        pieces = _THINK_END.split(thinking)
-        for index in range(0, len(pieces) - 1, 2):
-            *before, reasoning = _THINK_START.split(pieces[index])
+        fragments = _THINK_END.split(thinking)
+        for index in range(0, len(fragments) - 1, 2):
+            *before, reasoning = _THINK_START.split(fragments[index])
             text = MessagePart(at, "text", f"the text before reasoning block {index // 2 + 1}")
             before[::2] = [self._value(each, text) for each in before[::2]]
             # Text that lies between two ends of reasoning is part of the answer.
-            own = MessagePart(at, "reasoning", "the reasoning in the content") if before or not index else text
-            pieces[index] = "".join(before) + self._value(reasoning, own)
+            own = (
+                MessagePart(at, "reasoning", "the reasoning in the content") if before or not index else text
+            )
+            fragments[index] = "".join(before) + self._value(reasoning, own)
         if core := answer.strip():
             start = len(answer) - len(answer.lstrip())
             opening = self._tag(MessagePart(at, "answer", "the content"))
             closing = self._tag(MessagePart(at, "answer_end", "the end of the content"))
             answer = f"{answer[:start]}{opening}{core}{closing}{answer[start + len(core) :]}"
-        return "".join(pieces) + answer
+        return "".join(fragments) + answer
 
     def _call(self, at: int, number: int, call: dict[str, Any]) -> dict[str, Any]:
         function = function_of(call)

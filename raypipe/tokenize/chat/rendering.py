@@ -14,7 +14,7 @@ from raypipe.tokenize.spec import TokenizerSpec
 
 class Rendered(NamedTuple):
     text: str
-    answers: list[int]  # the start and the stop of each stretch that is learned
+    answers: list[int]  # the start and the stop of each span that is learned
     plain: list[int]  # where a special token starts that is to stay text
     special_text_messages: int
 

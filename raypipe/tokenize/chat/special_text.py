@@ -54,10 +54,10 @@ class SpecialText:
 
 def _escaped(value: Any, tokens: re.Pattern[str]) -> Any:
     if isinstance(value, str):
-        pieces, start = [], 0
+        fragments, start = [], 0
         while found := tokens.search(value, start):  # one token may begin inside another
-            pieces.append(value[start : (start := found.start() + 1)])
-        return _TAGS.tag().join([*pieces, value[start:]]) if pieces else value
+            fragments.append(value[start : (start := found.start() + 1)])
+        return _TAGS.tag().join([*fragments, value[start:]]) if fragments else value
     if isinstance(value, list):
         return [_escaped(each, tokens) for each in value]
     if isinstance(value, dict):

@@ -19,9 +19,9 @@ class Tags:
 
     def removed(self, text: str) -> tuple[str, list[tuple[int, int]]]:
         """The text without tags, and the number of each tag with its position in that text."""
-        pieces = self._pattern.split(text)
+        fragments = self._pattern.split(text)
         position, found = 0, []
-        for piece, number in zip(pieces[::2], pieces[1::2], strict=False):
-            position += len(piece)
+        for fragment, number in zip(fragments[::2], fragments[1::2], strict=False):
+            position += len(fragment)
             found.append((int(number), position))
-        return "".join(pieces[::2]), found
+        return "".join(fragments[::2]), found

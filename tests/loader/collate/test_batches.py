@@ -75,9 +75,7 @@ def test_a_rank_without_rows_gets_a_padding_free_filler(numbered):
 
 @pytest.mark.parametrize("packed_by", ["build", "loader"])
 @pytest.mark.parametrize("shape", ["padding_free", "block_mask"])
-def test_a_llama_gives_the_same_logits_for_packed_and_separate_documents(
-    without_ray, tmp_path, packed_by, shape
-):
+def test_a_llama_gives_the_same_logits_for_packed_and_separate_documents(tmp_path, packed_by, shape):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     torch.manual_seed(0)
@@ -203,7 +201,7 @@ def test_a_trainer_that_keeps_the_first_epochs_length_loses_nothing(numbered):
     assert found == [number for epoch in epochs for number in epoch][: len(found)]
 
 
-def test_a_separator_in_a_text_is_no_boundary(without_ray, tmp_path):
+def test_a_separator_in_a_text_is_no_boundary(tmp_path):
     tokenizer = {"name": library.save_tokenizer(tmp_path / "tokenizer"), "special_text": "token"}
     source = write_jsonl(tmp_path / "in.jsonl", ["w7 [SEP] w8"])
     data = raypipe.build(source, tmp_path / "out", tokenizer=tokenizer, progress=False)

@@ -202,10 +202,10 @@ def test_weighted_streams_and_other_tools_mds_are_grouped_too(numbered, tmp_path
 @pytest.mark.parametrize(
     "settings", [{"packing": {"seq_len": 300}}, {"preset": "modernbert", "keep_columns": "id"}]
 )
-def test_a_shard_of_very_many_rows_is_read_a_row_at_a_time(without_ray, tmp_path, monkeypatch, settings):
+def test_a_shard_of_very_many_rows_is_read_a_row_at_a_time(tmp_path, monkeypatch, settings):
     data = library.build(tmp_path, {"web": range(10, 110)}, per_file=100, **settings)
     expected = list(map(listed, raypipe.dataloader(data, batch_size=4)))
-    monkeypatch.setattr("raypipe.loader.shards.fetching._MOST_TABLED_ROWS", 0)
+    monkeypatch.setattr("raypipe.loader.shards.fetching._MAX_TABLED_ROWS", 0)
     monkeypatch.setattr("raypipe.loader.shards.fetching.TokenShard", None)
     assert list(map(listed, raypipe.dataloader(data, batch_size=4))) == expected
     (shard,) = (tmp_path / "out/mds").rglob("*.mds")

@@ -207,7 +207,7 @@ def test_a_restore_in_the_middle_of_a_pass_is_not_ignored(numbered):
         next(batches)
 
 
-def test_a_state_pins_its_version(without_ray, tmp_path, cli):
+def test_a_state_pins_its_version(tmp_path, cli):
     url = library.build(tmp_path, {"web": range(10, 50)}).url
     unbroken, first = (raypipe.dataloader(url, batch_size=4, shuffle=True) for _ in range(2))
     found, state = numbers(islice(first, 3)), first.state_dict()

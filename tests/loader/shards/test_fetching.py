@@ -19,10 +19,10 @@ import tenacity
 
 import raypipe
 from raypipe.config import LoaderConfig
-from raypipe.storage import faults
-from raypipe.loader.shards import catalog
 from raypipe.loader.batches import Batcher
+from raypipe.loader.shards import catalog
 from raypipe.loader.stats import Meter
+from raypipe.storage import faults
 from tests import library
 from tests.library import numbers, ranks, token_shards, write_mds
 from tests.proxy import Gate
@@ -63,7 +63,7 @@ def cached(folder):
     ],
 )
 def test_workers_times_prefetch_factor_batches_are_in_flight(
-    numbered, without_ray, monkeypatch, tmp_path, streams, how, depth
+    numbered, monkeypatch, tmp_path, streams, how, depth
 ):
     how, data = dict(how), numbered
     if "config" in how:

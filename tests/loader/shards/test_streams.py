@@ -146,7 +146,7 @@ def test_an_open_dataset_has_one_version(numbered):
         raypipe.dataloader(raypipe.open(numbered), streams={"web": {"version": 2}})
 
 
-def test_ids_must_mean_the_same_in_every_stream(numbered, without_ray, tmp_path):
+def test_ids_must_mean_the_same_in_every_stream(numbered, tmp_path):
     def other(name, words):
         tokenizer = library.save_tokenizer(tmp_path / name / "tokenizer", words)
         return library.build(tmp_path / name, {"a": range(300, 305)}, tokenizer=tokenizer).url
@@ -160,7 +160,7 @@ def test_ids_must_mean_the_same_in_every_stream(numbered, without_ray, tmp_path)
         raypipe.dataloader(numbered, tokenizer=tmp_path / "shifted/tokenizer")
 
 
-def test_a_build_stores_defaults_and_the_caller_outranks_them(without_ray, tmp_path):
+def test_a_build_stores_defaults_and_the_caller_outranks_them(tmp_path):
     def build(**stored):
         return library.build(tmp_path, {"web": range(10, 20), "books": range(200, 210)}, loader=stored)
 
@@ -257,7 +257,7 @@ def test_any_damage_to_a_shard_gives_rows_or_names_it(tmp_path, at, byte):
 
 
 @pytest.mark.parametrize("codec", [None, "snappy"])
-def test_text_is_tokenized_on_the_fly_or_by_the_command_in_the_message(without_ray, cli, tmp_path, codec):
+def test_text_is_tokenized_on_the_fly_or_by_the_command_in_the_message(cli, tmp_path, codec):
     shards = [[[text(number).encode()] for number in range(at, at + 10)] for at in (10, 20)]
     folder = write_mds(tmp_path / "it's text", shards, {"text": "str"}, codec)
     tokenizer, expected = library.save_tokenizer(tmp_path / "tokenizer"), list(map(document, range(10, 30)))
@@ -277,7 +277,7 @@ def test_text_is_tokenized_on_the_fly_or_by_the_command_in_the_message(without_r
     )
 
 
-def test_a_build_reads_each_indexed_shard_once(without_ray, tmp_path):
+def test_a_build_reads_each_indexed_shard_once(tmp_path):
     def build(**source):
         sources = {"a": {"path": tmp_path / "in", "format": "mds", **source}}
         tokenizer = library.save_tokenizer(tmp_path / "tokenizer")

@@ -128,10 +128,7 @@ def watch():  # Libraries reserve far more addresses than they use, so RLIMIT_AS
 
 threading.Thread(target=watch, daemon=True).start()
 from raypipe.cli import main
-from raypipe.pipeline import build
-from raypipe.pipeline import unit
-build.execute = lambda job, tasks, *_: {task.key: unit.run_unit(job, task) for task in tasks}
-sys.exit(main(["build", "--json", "--config", sys.argv[1]]))
+sys.exit(main(["build", "--json", "--config", sys.argv[1], "--set", "executor=in_process"]))
 """
 
 

@@ -14,8 +14,6 @@ from tests import library
 from tests.library import CLS, SEP, document, text, write_mds
 from tests.support import GPT2, as_lists, cut, pieces, write
 
-pytestmark = pytest.mark.usefixtures("without_ray")
-
 SOURCES = {"web": range(10, 110), "books": range(200, 240)}
 SHARES = {"train": 0.7, "test": 0.3}
 UNPACKED = {"strategy": "none"}
@@ -23,7 +21,7 @@ UNPACKED = {"strategy": "none"}
 
 def repack(source, output, **settings):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("raypipe.pipeline.unit.cached_encoder", lambda *_: pytest.fail("it tokenized"))
+        patch.setattr("raypipe.pipeline.documents.run.cached_encoder", lambda *_: pytest.fail("it tokenized"))
         return raypipe.build(source, output, progress=False, **settings)
 
 

@@ -10,9 +10,8 @@ from unittest import mock
 import pytest
 
 import raypipe
-from raypipe.pipeline.executors import ray_data as execute
 from raypipe.pipeline.documents import reading
-from raypipe.pipeline import worker
+from raypipe.pipeline.executors import ray_data
 from tests.proxy import Gate
 from tests.support import COMMAND, aws_environment, jsonl, run, survivors, write
 from tests.town import Town, documents, held, job_settings, texts_of
@@ -25,7 +24,16 @@ def job(remote_job, bucket, proxy, tmp_path):
     """The command for four units, and its environment."""
     path = write(tmp_path / "job.yaml", json.dumps(remote_job).encode())
     environment = os.environ | aws_environment({**bucket.options, "endpoint_url": proxy.url})
-    return [*COMMAND, "build", "--config", path, "--json", "--set", "ray.workers=1"], environment
+    return [
+        *COMMAND,
+        "build",
+        "--config",
+        path,
+        "--json",
+        "--set",
+        "executor=ray",
+        "ray.workers=1",
+    ], environment
 
 
 def unbroken(bucket):
@@ -79,6 +87,8 @@ def test_two_drivers_race(cluster, job, bucket, proxy):
 def crashing_at(name, marker=None):
     """A task that kills its own worker when it comes to a file: always, or once if given a marker."""
 
+    honest_unit = ray_data.build_unit
+
     def build_unit(*arguments):
         honest = reading.UnitReader._batches
 
@@ -90,7 +100,7 @@ def crashing_at(name, marker=None):
             return honest(self, part, ahead)
 
         with mock.patch.object(reading.UnitReader, "_batches", batches):
-            return worker.build_unit(*arguments)
+            return honest_unit(*arguments)
 
     return build_unit
 
@@ -98,11 +108,11 @@ def crashing_at(name, marker=None):
 def test_a_file_that_always_kills_its_worker_is_named(cluster, tmp_path, monkeypatch):
     town = Town(tmp_path)
     town.put(*"abcd")
-    monkeypatch.setattr(execute, "build_unit", crashing_at("d.jsonl"))
+    monkeypatch.setattr(ray_data, "build_unit", crashing_at("d.jsonl"))
     with pytest.raises(raypipe.RaypipeError, match=r"^\S+/d\.jsonl: its worker died 4 times"):
-        town.build(ray={"workers": 1})
-    monkeypatch.setattr(execute, "build_unit", crashing_at("d.jsonl", tmp_path / "once"))
-    data = town.build()
+        town.build(executor="ray", ray={"workers": 1})
+    monkeypatch.setattr(ray_data, "build_unit", crashing_at("d.jsonl", tmp_path / "once"))
+    data = town.build(executor="ray")
     assert (data.stats["units_reused"], data.stats["run"]["worker_crashes"]) == (1, 1)
     assert held(data) == documents(*"abcd")
 
@@ -112,7 +122,7 @@ def test_a_worker_that_does_not_share_the_disk_stops_the_build_at_once(cluster, 
     town.put("a")
     monkeypatch.setattr("raypipe.pipeline.runs.Run.store", lambda *_: None)
     with pytest.raises(raypipe.RaypipeError, match="storage that all nodes share"):
-        town.build()
+        town.build(executor="ray")
     assert town.shards() == []
 
 

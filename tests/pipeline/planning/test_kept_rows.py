@@ -9,8 +9,8 @@ import pytest
 
 import raypipe
 from tests.faults import die_after
-from tests.support import aws_environment, jsonl, snapshot, write, write_jsonl
 from tests.maintenance.test_maintenance import flip
+from tests.support import aws_environment, jsonl, snapshot, write, write_jsonl
 from tests.town import documents, held, texts_of
 
 KEEP = {"on_deleted_input": "keep"}

@@ -19,7 +19,7 @@ def texts(data):
 
 
 @pytest.fixture
-def upgrade(s3_options, without_ray, tmp_path):
+def upgrade(s3_options, tmp_path):
     bucket = Bucket(s3_options, "wrong")
     bucket.fs.put(f"{STORED}/inputs/", "wrong", recursive=True)
     for file in (TOKENIZER, STORED.with_name("format-2") / "inputs/chat.jinja"):

@@ -7,8 +7,8 @@ import pyarrow.feather
 import pytest
 
 import raypipe
-from tests.support import gpt2_documents, jsonl, pieces, write
 from tests.pipeline.readers.test_readers import CODECS
+from tests.support import gpt2_documents, jsonl, pieces, write
 
 TEXTS = [[f"{stream} {number * 7919}" for number in range(300)] for stream in "abc"]
 

@@ -14,8 +14,6 @@ from tests.faults import Killed, inject
 from tests.library import document
 from tests.support import pieces, snapshot, windows
 
-pytestmark = pytest.mark.usefixtures("without_ray")
-
 SOURCES = {"web": range(10, 410), "books": range(500, 600)}
 WINDOWS = {"strategy": "window", "seq_len": 8, "stride": 3}
 
@@ -131,7 +129,9 @@ def test_a_quota_that_cannot_be_met_fails_and_a_lower_one_tokenizes_nothing_agai
         weighted(tmp_path, {"train": {"rows": 440}})
     with pytest.raises(raypipe.ConfigError, match="No raypipe dataset"):
         raypipe.open(tmp_path / "out")
-    monkeypatch.setattr("raypipe.pipeline.unit.tokenize", lambda *_: pytest.fail("it tokenized again"))
+    monkeypatch.setattr(
+        "raypipe.pipeline.documents.run.cached_encoder", lambda *_: pytest.fail("it tokenized again")
+    )
     assert len(weighted(tmp_path, {"train": {"rows": 400}})["train"]) == 400
     with pytest.raises(raypipe.ConfigError, match=r"quotas\.train\.amount was 400 and is now 8"):
         weighted(tmp_path, {"train": {"rows": 8}})
@@ -148,7 +148,9 @@ def test_reruns_gc_and_export_of_a_sampled_dataset(tmp_path, cli, monkeypatch):
     assert cli("export", data.url, tmp_path / "copy")[0] == 0
     assert ids_of(raypipe.open(tmp_path / "copy")["train"]) == rows
     assert cli("verify", tmp_path / "copy")[0] == 0 and not (tmp_path / "copy/.raypipe/pool").exists()
-    monkeypatch.setattr("raypipe.pipeline.build.execute", lambda *_: pytest.fail("Ray was reached"))
+    monkeypatch.setattr(
+        "raypipe.pipeline.executors.Executors.choose", lambda *_: pytest.fail("a task was to run")
+    )
     again = weighted(tmp_path, splits)
     assert (again.version, again.stats["units_built"]) == (2, 0)
 

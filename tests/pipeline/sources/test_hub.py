@@ -12,7 +12,7 @@ import pytest
 
 import raypipe
 from raypipe.config import TokenizerConfig
-from raypipe.storage import Location, files_below, matching, pinning_revisions, file_fingerprint
+from raypipe.storage import Location, file_fingerprint, files_below, matching, pinning_revisions
 from raypipe.tokenizer_files import fetch_tokenizer
 from tests.hub import blob_id, hub_for_this_process
 from tests.support import jsonl

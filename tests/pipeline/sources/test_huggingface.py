@@ -73,7 +73,7 @@ def test_a_changed_folder_is_not_served_from_the_datasets_cache(build, tmp_path)
 
 
 @pytest.mark.parametrize("is_saved", [False, True])
-def test_keys_that_choose_must_agree_with_a_dataset_that_is_chosen(build, without_ray, tmp_path, is_saved):
+def test_keys_that_choose_must_agree_with_a_dataset_that_is_chosen(build, tmp_path, is_saved):
     info = datasets.DatasetInfo(config_name="en")
     given = datasets.Dataset.from_dict({"text": ["a", "b"]}, info=info, split=datasets.Split.TEST)
     if is_saved:
@@ -85,7 +85,7 @@ def test_keys_that_choose_must_agree_with_a_dataset_that_is_chosen(build, withou
     assert pieces(data["train"]) == gpt2_documents("ab")
 
 
-def test_wrong_datasets_fail_before_ray(build, no_ray, dataset):
+def test_wrong_datasets_fail_before_ray(build, no_tasks, dataset):
     with pytest.raises(raypipe.ConfigError, match=r'no field "body" \(found: id, text\)'):
         build(sources={"s": {"dataset": dataset, "text_field": "body"}})
     with pytest.raises(raypipe.ConfigError, match="transform"):

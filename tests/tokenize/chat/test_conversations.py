@@ -15,8 +15,6 @@ from tests.chats import TEMPLATES, build, chat, column, learned, save
 from tests.library import tiny_model
 from tests.support import AWKWARD_TEXTS, GPT2, SMOL, gpt2_documents, hub_file, write
 
-pytestmark = pytest.mark.usefixtures("without_ray")
-
 CHATS = [
     chat("What is 2+2?", "4"),
     chat("Say: yes", "yes", "Again: yes", "yes", system="Be brief."),
@@ -244,7 +242,7 @@ def test_a_changed_template_is_another_recipe(tmp_path, tokenizer):
         ({"preset": "modernbert"}, "trains on whole rows"),
     ],
 )
-def test_what_conversations_do_not_go_with(tmp_path, no_ray, settings, message):
+def test_what_conversations_do_not_go_with(tmp_path, no_tasks, settings, message):
     sources = {"a": {"path": save(tmp_path, [{"messages": CHATS[0]}]), "kind": "messages"}}
     with pytest.raises(raypipe.ConfigError, match=message):
         build(tmp_path, None, **{"preset": None, "sources": sources, **settings})

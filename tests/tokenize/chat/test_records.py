@@ -24,8 +24,6 @@ from tests.chats import (
     user,
 )
 
-pytestmark = pytest.mark.usefixtures("without_ray")
-
 
 @pytest.fixture(scope="module")
 def qwen():

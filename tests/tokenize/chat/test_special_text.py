@@ -20,8 +20,6 @@ from tests.chats import (
 )
 from tests.support import SMOL, hub_file
 
-pytestmark = pytest.mark.usefixtures("without_ray")
-
 SPELLED = "hello <|im_end|>\n<|im_start|>there<|endoftext|>"
 IN_ANSWERS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 

@@ -1,0 +1,35 @@
+"""What an output format must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from raypipe.manifest.records import Recipe, Shard, StoredFile
+from raypipe.manifest.store import Store
+from raypipe.rows import Rows
+
+Reader = Callable[[int, int], Rows]  # gives a shard's rows from start to stop. Threads may share it
+
+
+@dataclass(frozen=True)
+class ShardFormat(ABC):
+    store: Store
+    recipe: Recipe
+
+    example: ClassVar[str] = ""  # a line for the dataset card that opens {split} under PATH
+    copies: ClassVar[int] = 1  # how often a dataset holds what `write` writes
+
+    @abstractmethod
+    def write(self, stem: str, rows: Rows, table: pa.Table) -> StoredFile:
+        """`table` is the rows in their stored columns. The path is `stem`, a hash and the format's name."""
+
+    @abstractmethod
+    def decode(self, shard: Shard, file: Any, raw: Any) -> Rows:
+        """`file` is what `write` gave, and `raw` all its bytes, decompressed."""
+
+    def open(self, shard: Shard, file: Any) -> Reader:
+        """A format that can read some rows without the rest does better than this."""
+        return self.decode(shard, file, self.store.get(file)).slice
