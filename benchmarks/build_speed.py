@@ -94,8 +94,8 @@ def report(race: Race) -> None:
         theirs = (
             f"{statistics.median(rates):.2f}" if (rates := case.peers.get(peer)) else "" for peer in peers
         )
-        figures = (spread(race.ratios(case), 2), f"{peak / 1e9:.2f}", f"{stats['fill']:.2%}")
-        row(name, stats["engine"], spread(race.rates(case)), *theirs, *figures)
+        cells = (spread(race.ratios(case), 2), f"{peak / 1e9:.2f}", f"{stats['fill']:.2%}")
+        row(name, stats["engine"], spread(race.rates(case)), *theirs, *cells)
     stages = ("load_tokenizer", "read", "tokenize", "pack", "write")
     header("Workers' seconds", *stages, "build, by the clock")
     for name, case in race.cases.items():

@@ -54,7 +54,7 @@ def through_loader(way: str, path: str) -> Callable[[], Any]:
 
 
 def memory(key: str) -> int:
-    """Unlike getrusage's, these figures do not start from the parent's."""
+    """Unlike getrusage's, these numbers do not start from the parent's."""
     return 1024 * int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 

@@ -13,7 +13,7 @@ from shaping import MANY, tiny_files, write_shapes
 from stores import minio
 
 
-def _figures(runs: list[Run]) -> tuple[str, str, str]:
+def _cells(runs: list[Run]) -> tuple[str, str, str]:
     peak = max(each.peak_bytes for each in runs)
     return spread([each.seconds for each in runs]), f"{peak / 1e9:.2f}", f"{runs[0].result['fill']:.2%}"
 
@@ -34,7 +34,7 @@ def large_files(files: list[Path], rounds: int) -> None:
             shares = [100 * many.seconds / each.seconds for many, each in zip(runs[MANY], own, strict=True)]
             busy = sum(stats["run"]["unit_stages"].values()) / CORES / own[0].seconds
             size = f"{stats['text_bytes'] / 1e6:,.0f}"
-            row(name, size, stats["units_built"], *_figures(own), spread(shares, 0), f"{busy:.0%}")
+            row(name, size, stats["units_built"], *_cells(own), spread(shares, 0), f"{busy:.0%}")
 
 
 def small_files(files: list[Path], count: int, rounds: int) -> None:
@@ -53,7 +53,7 @@ def small_files(files: list[Path], count: int, rounds: int) -> None:
             cpu = (sum(server.cpu_times()[:2]) - before) / rounds
         listing = spread([each.result["run"]["stages"]["list"] for each in runs])
         sizes = f"{least:,}" if least == most else f"{least:,} to {most:,}"
-        row(f"{runs[0].result['files']:,} of {sizes} bytes", *_figures(runs), listing, f"{cpu:.0f}")
+        row(f"{runs[0].result['files']:,} of {sizes} bytes", *_cells(runs), listing, f"{cpu:.0f}")
 
 
 def main() -> None:

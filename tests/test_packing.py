@@ -24,7 +24,9 @@ def numbered(lengths):
 
 def packed_rows(documents, strategy, seq_len, seed=0, **settings):
     ids = Ragged.from_lists(documents, "uint16")
-    plan, _ = packing.cut(ids.offsets, PackingConfig(strategy=strategy, seq_len=seq_len, **settings), seed)
+    plan, _ = packing.plan_rows(
+        ids.offsets, PackingConfig(strategy=strategy, seq_len=seq_len, **settings), seed
+    )
     rows = plan.rows(Rows.of_documents(ids, None, {})).to_table().to_pylist()
     assert all(sum(row["seq_lengths"]) == row["length"] == len(row["input_ids"]) for row in rows)
     return rows
@@ -117,7 +119,7 @@ def test_windows_are_slices_and_their_leftovers_add_up(lengths, seq_len, data, a
     overlaps = ([id_ for id_ in ids if id_ in row] for row in map(set, expected) for ids in documents)
     assert pieces(rows) == list(filter(None, overlaps))
     config, used = PackingConfig(strategy="window", seq_len=seq_len, **settings), set().union(*expected)
-    assert packing.cut(offsets_of(lengths), config, 0)[1] == packing.Leftovers(
+    assert packing.plan_rows(offsets_of(lengths), config, 0)[1] == packing.Leftovers(
         repeated_tokens=sum(map(len, expected)) - len(used),
         tail_tokens=sum(lengths) - len(used),
         tail_documents=sum(used.isdisjoint(ids) for ids in documents),

@@ -84,8 +84,8 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
     patterns = (*layout.HASHED, layout.JOINED, layout.BLEND, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
     spare = {match[0] for pattern in patterns for match in inventory.matching(pattern)} - needed
     spare = {path for path in spare if not path.startswith(layout.LOCKS)}
-    records = filter(layout.UNIT.fullmatch, spare - retired)
-    units = prefetched(lambda path: store.record(path, Unit), records, _THREADS, 4 * _THREADS)
+    commits = filter(layout.UNIT.fullmatch, spare - retired)
+    units = prefetched(lambda path: store.record(path, Unit), commits, _THREADS, 4 * _THREADS)
     unpublished = {unit.key: _paths(unit) for unit in units if unit}
     unfinished = _unfinished(inventory, spare - retired)
     unfinished |= {path for key in layout.unit_keys(unfinished) for path in unpublished.get(key, ())} & spare

@@ -12,7 +12,7 @@ import yaml
 
 import raypipe
 from raypipe.storage import faults
-from tests import conftest, library
+from tests import library
 from tests.library import document, numbers, token_shards, write_mds
 from tests.support import aws_environment, cut, pieces, write
 
@@ -27,14 +27,12 @@ SHARES = {"train": 0.6, "test": 0.4}
 def world(tmp_path_factory):
     """`out` has two sources, splits and versions, `other` two versions, and `mixed` stores streams."""
     folder = tmp_path_factory.mktemp("arguments")
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        conftest._run_units_here(monkeypatch)
-        for web in (WEB, LATER):
-            data = library.build(folder, {"web": sorted(web), "books": sorted(BOOKS)}, splits=SHARES)
-        for own in (OTHER, OTHER_LATER):
-            other = library.build(folder / "other", {"wiki": sorted(own)})
-        stored = {"streams": {"web": {"repeat": 2}, "books": {}}}
-        mixed = library.build(folder / "mixed", {"web": [10, 11], "books": [200]}, loader=stored)
+    for web in (WEB, LATER):
+        data = library.build(folder, {"web": sorted(web), "books": sorted(BOOKS)}, splits=SHARES)
+    for own in (OTHER, OTHER_LATER):
+        other = library.build(folder / "other", {"wiki": sorted(own)})
+    stored = {"streams": {"web": {"repeat": 2}, "books": {}}}
+    mixed = library.build(folder / "mixed", {"web": [10, 11], "books": [200]}, loader=stored)
     out = Path(data.url)
     test = {int(row["input_ids"][1]) for row in data["test"]}
     assert all(part & test and part - test for part in (WEB, BOOKS, LATER))

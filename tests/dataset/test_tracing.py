@@ -18,7 +18,7 @@ LAYOUTS = {
         "packing": {"strategy": "none", "seq_len": 9, "overflow": "truncate"},
         "formats": "megatron",
     },
-    "drawn": {
+    "sampled": {
         "packing": {"strategy": "window", "seq_len": 8, "stride": 4},
         "splits": {"train": {"rows": 200}},
     },

@@ -17,7 +17,7 @@ import raypipe
 from raypipe.config import ReadConfig, load_config
 from raypipe.pipeline import readers
 from raypipe.pipeline.readers import json_items, lines
-from raypipe.pipeline.readers.base import Request, UnreadableError
+from raypipe.pipeline.readers.base import ReadRequest, UnreadableError
 from tests.library import token_shards, write_mds
 from tests.support import REPOSITORY, jsonl, snapshot, write
 from tests.town import TOKENIZER, texts_of
@@ -35,7 +35,9 @@ def texts_read(data, format, block, start=0, stop=None):
     def reject(_, cause):
         raise UnreadableError(cause)
 
-    request = Request(None, len(data), format, None, start, stop, "web", ReadConfig(), reject, content=data)
+    request = ReadRequest(
+        None, len(data), format, None, start, stop, "web", ReadConfig(), reject, content=data
+    )
     with pytest.MonkeyPatch.context() as patch:
         for module in (json_items, lines):
             patch.setattr(module, "BATCH_BYTES", block)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import raypipe
-from raypipe.pipeline.readers.base import Request
+from raypipe.pipeline.readers.base import ReadRequest
 from tests.faults import Killed, die_after, inject
 from tests.support import gpt2_documents, jsonl, pieces, snapshot, write, zstd
 from tests.town import documents, held, texts_of
@@ -32,8 +32,8 @@ def stream(town):
 @pytest.fixture
 def opened(monkeypatch):
     """A list that grows when an input is opened."""
-    honest, calls = Request.open, []
-    monkeypatch.setattr(Request, "open", lambda self: calls.append(self.location) or honest(self))
+    honest, calls = ReadRequest.open, []
+    monkeypatch.setattr(ReadRequest, "open", lambda self: calls.append(self.location) or honest(self))
     return calls
 
 

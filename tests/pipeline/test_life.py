@@ -257,7 +257,7 @@ class Life(RuleBasedStateMachine):
             return
         assert plan["version"] >= before + rebuild
         assert stats["version"] in (plan["version"], before + 1 if may_find_edit else None)
-        # Which rows are drawn is known only once all input is tokenized.
+        # Which rows are sampled is known only once all input is tokenized.
         assert stats["units_built"] == plan["units_to_build"] or (self.sampled and plan["input_bytes"])
         if stats["version"] > before:
             superseded = stats["superseded_documents"]

@@ -21,7 +21,7 @@ import raypipe
 from raypipe.config import LoaderConfig
 from raypipe.loader.batches import Batcher
 from raypipe.loader.shards import catalog
-from raypipe.loader.stats import Meter
+from raypipe.loader.stats import LoaderStats
 from raypipe.storage import faults
 from tests import library
 from tests.library import numbers, ranks, token_shards, write_mds
@@ -275,7 +275,7 @@ def test_the_wait_is_reported(numbered, monkeypatch):
 def test_a_deeper_prefetch_is_advised_once_and_only_if_it_would_help(
     caplog, workers, waits, building, advice
 ):
-    meter = Meter(1, LoaderConfig.checked({"num_workers": workers}), 2 * workers)
+    meter = LoaderStats(1, LoaderConfig.checked({"num_workers": workers}), 2 * workers)
     for wait in islice(waits * 2000, 2000):
         meter.time(0.0501, wait, building)
     assert [message.rpartition("set ")[2].rstrip(".") for message in caplog.messages] == advice

@@ -37,7 +37,7 @@ def by_source(found):
         ({}, {}, 65, [50, 15]),
     ],
 )
-def test_weights_give_whole_passes_and_a_remainder_that_is_redrawn(
+def test_weights_give_whole_passes_and_a_remainder_that_is_sampled_anew(
     numbered, shuffle, web, books, epoch_size, expected
 ):
     streams = {"web": web, "books": books}
@@ -57,10 +57,10 @@ def test_weights_give_whole_passes_and_a_remainder_that_is_redrawn(
 
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=5).filter(any), st.integers(1, 9), st.booleans())
 @settings(max_examples=25)
-def test_streams_are_interleaved_evenly(numbered, counts, lanes, shuffle):
+def test_streams_are_interleaved_evenly(numbered, counts, cursors, shuffle):
     streams = [{"source": "books", "choose": count} for count in counts]
     loader = raypipe.dataloader(
-        numbered, streams=streams, shuffle=shuffle, shuffle_shards=lanes, batch_size=999
+        numbered, streams=streams, shuffle=shuffle, shuffle_shards=cursors, batch_size=999
     )
     order = np.array([int(row["stream"]) for row in loader.explain(0)])
     for stream, count in enumerate(counts):

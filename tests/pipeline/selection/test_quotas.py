@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe
-from raypipe.pipeline import writing
+from raypipe.pipeline.publishing import shard_files
 from tests import library
 from tests.faults import Killed, inject
 from tests.library import document
@@ -68,7 +68,7 @@ def test_a_prefix_is_a_column_of_its_own_and_is_not_learned(tmp_path, cli, forma
 
 
 def test_windows_that_outgrow_their_documents_make_several_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "SHARD_TOKENS", 2000)
+    monkeypatch.setattr(shard_files, "SHARD_TOKENS", 2000)
     packing = {"strategy": "window", "seq_len": 16, "stride": 1, "across_documents": True}
     data = library.build(tmp_path, {"web": range(10, 110)}, per_file=100, packing=packing)
     assert ids_of(data["train"]) == windows([id_ for n in range(10, 110) for id_ in document(n)], 16, 1)
@@ -107,8 +107,8 @@ def test_a_quota_of_tokens_is_passed_by_less_than_a_row(tmp_path):
     assert len({ids[1] for ids in ids_of(data["train"])}) == len(data["train"])
 
 
-def test_every_row_is_as_likely_to_be_drawn(tmp_path):
-    drawn = Counter()
+def test_every_row_is_as_likely_to_be_sampled(tmp_path):
+    sampled = Counter()
     for seed in range(30):
         data = weighted(
             tmp_path,
@@ -120,8 +120,8 @@ def test_every_row_is_as_likely_to_be_drawn(tmp_path):
             unit_bytes=1000,
             formats="mds",
         )
-        drawn.update(ids[1] for ids in ids_of(data["train"]))
-    assert len(drawn) == 60 and max(drawn.values()) <= 20  # each is expected 10 times
+        sampled.update(ids[1] for ids in ids_of(data["train"]))
+    assert len(sampled) == 60 and max(sampled.values()) <= 20  # each is expected 10 times
 
 
 def test_a_quota_that_cannot_be_met_fails_and_a_lower_one_tokenizes_nothing_again(tmp_path, monkeypatch):
@@ -190,7 +190,7 @@ def test_the_plan_of_a_sampled_job(tmp_path, cli):
     tokens = 8 * sum(len(windows(document(number), 8, 3)) for number in range(10, 110))
     assert json.loads(cli("plan", *job, "--json")[1])["tokens"] == pytest.approx(tokens, rel=0.2)
     status, out, _ = cli("build", *job)
-    assert status == 0 and "tokens not drawn" in out and "windows overlap" in out
+    assert status == 0 and "tokens not sampled" in out and "windows overlap" in out
     assert "is up to date" in cli("plan", *job)[1]
     assert len(pieces(raypipe.open(tmp_path / "out")["train"])) == 5
 
