@@ -12,6 +12,7 @@ from raypipe.config.arguments import Argument
 from raypipe.config.load import Base
 from raypipe.dataset import Dataset, Split
 from raypipe.display import summary
+from raypipe.libraries import if_imported
 from raypipe.loader.arguments import resolve
 from raypipe.loader.lengths import lengths_of
 from raypipe.loader.loader import Loader
@@ -36,7 +37,7 @@ def config_of_job(
     overrides: Sequence[str] = (),
 ) -> Config:
     """What the arguments of `build`, `submit` or a command come to."""
-    library = sys.modules.get("datasets")  # a caller who has a Dataset has imported it
+    library = if_imported("datasets")  # a caller who has a Dataset has imported it
     kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
     is_dataset = isinstance(inputs, (Dataset, Split, *(getattr(library, kind) for kind in kinds if library)))
     common: list[Argument] = [

@@ -80,7 +80,7 @@ def save(folder, records):
 
 
 def build(folder, inputs, **settings):
-    settings = {"tokenizer": SMOL, "preset": "trl", "packing": UNPACKED, **settings}
+    settings = {"tokenizer": SMOL, "preset": "trl", "packing": UNPACKED, "executor": "in_process", **settings}
     inputs = save(folder, inputs) if isinstance(inputs, list) else inputs
     return raypipe.build(inputs, folder / "out", progress=False, **settings)
 

@@ -33,7 +33,7 @@ def shown(cell):
 def test_the_example_notebook(tmp_path):
     notebook = nbformat.read(REPOSITORY / "jobs/notebook.ipynb", 4)
     client = NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}})
-    client.execute(env=os.environ | {"RAY_ADDRESS": "local"})
+    client.execute()
     builds = [cell for cell in notebook.cells if cell.cell_type == "code" and "raypipe.build" in cell.source]
     assert len(builds) == 2
     for version, cell in enumerate(builds, 1):
@@ -43,8 +43,10 @@ def test_the_example_notebook(tmp_path):
 
 
 @pytest.mark.full
-def test_an_interrupt_keeps_finished_work_and_the_kernel_goes_on(remote_job, bucket, proxy):
+@pytest.mark.parametrize("executor", ["ray", "in_process"])
+def test_an_interrupt_keeps_finished_work_and_the_kernel_goes_on(remote_job, bucket, proxy, executor):
     config = remote_job | {
+        "executor": executor,
         "storage_options": {**bucket.options, "endpoint_url": proxy.url},
         "ray": {"workers": 1},
     }

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from tqdm import tqdm
 
+from raypipe.libraries import if_imported
+
 
 class Bar(Protocol):
     def show(self, share: float, text: str) -> None: ...
@@ -44,7 +46,7 @@ class NotebookBar:
 
 def bar_kind() -> type[Bar] | None:
     """None where only plain lines make sense."""
-    ipython = sys.modules.get("IPython")
+    ipython = if_imported("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         return NotebookBar
     return TerminalBar if sys.stderr.isatty() else None

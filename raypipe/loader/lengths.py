@@ -16,6 +16,7 @@ from raypipe.dataset import Split
 from raypipe.errors import ConfigError
 from raypipe.formats import lengths as lengths_file
 from raypipe.hashing import fingerprint
+from raypipe.libraries import if_imported
 from raypipe.loader.shards.cache import remembered
 from raypipe.loader.shards.streams import TOKEN_COLUMNS, log
 from raypipe.rows import Ints
@@ -34,7 +35,7 @@ def lengths_of(dataset: Any, column: str, progress: bool) -> NDArray[Any]:
         raise ConfigError(
             f"Lengths need one split whose rows are read by number, and this is a {type(dataset).__name__}."
         )
-    library = sys.modules.get("datasets")  # a caller who has a Dataset has imported it
+    library = if_imported("datasets")  # a caller who has a Dataset has imported it
     if not (library and isinstance(dataset, library.Dataset)):
         advice = "Pass a datasets.Dataset or a split of a raypipe dataset, or give the sampler the lengths."
         return _scanned(dataset, column, progress, f"a {type(dataset).__name__} stores no lengths", advice)

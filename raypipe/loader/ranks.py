@@ -1,10 +1,10 @@
 """Which rank this process is, and of how many."""
 
 import os
-import sys
 
 from raypipe.config import LoaderConfig
 from raypipe.errors import ConfigError
+from raypipe.libraries import if_imported
 
 
 def _from_environment(name: str) -> int | None:
@@ -20,7 +20,7 @@ def find_rank(config: LoaderConfig) -> tuple[int, int]:
     rank, size = config.rank, config.world_size
     if size == 1 and rank is None:
         return 0, 1
-    distributed = sys.modules.get("torch.distributed")
+    distributed = if_imported("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         found = distributed.get_rank(), distributed.get_world_size()
     elif rank is None or size is None:

@@ -4,7 +4,6 @@ import itertools
 import logging
 import random
 import re
-import sys
 from collections.abc import Callable, Iterator
 from time import sleep
 from typing import TypeVar
@@ -20,6 +19,7 @@ from raypipe.errors import (
     describe,
     scrub,
 )
+from raypipe.libraries import if_imported
 
 Result = TypeVar("Result")
 
@@ -66,7 +66,7 @@ def reply(error: BaseException) -> tuple[int | None, str | None]:
 
 def _is_from(error: BaseException, module: str, *names: str) -> bool:
     """Whether one of a library's exceptions is behind this one, without the cost of importing the library."""
-    classes = tuple(getattr(sys.modules[module], name) for name in names) if module in sys.modules else ()
+    classes = tuple(getattr(library, name) for name in names) if (library := if_imported(module)) else ()
     return any(isinstance(cause, classes) for cause in _causes(error))
 
 

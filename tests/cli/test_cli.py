@@ -25,7 +25,7 @@ from tests.support import (
 )
 
 
-def test_build_then_inspect(cluster, cli, tmp_path):
+def test_build_then_inspect(cli, tmp_path):
     write_jsonl(tmp_path / "web.jsonl", ["Hello there", ""])
     write(tmp_path / "books.txt", b"A \x1b[2Jbook\n")
     job = f"sources: {{web: {tmp_path}/web.jsonl, books: {tmp_path}/books.txt}}\ntokenizer: {GPT2}\n"

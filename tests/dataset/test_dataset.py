@@ -20,7 +20,7 @@ LAYOUTS = {
 
 
 @pytest.fixture(scope="module")
-def built(cluster, corpus, tmp_path_factory):
+def built(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
     for name, settings in LAYOUTS.items():
         raypipe.build(
@@ -65,7 +65,7 @@ def test_each_format_alone_gives_every_row(built, rows, bucket, layout, remote):
     assert unpadded(loader) == [row["input_ids"] for row in rows]
 
 
-def test_to_ray(built, rows):
+def test_to_ray(cluster, built, rows):
     assert as_lists(raypipe.open(built / "mds")["train"].to_ray().take_all()) == rows
 
 

@@ -49,10 +49,10 @@ def test_it_is_read_once_and_gives_many_units(read, tmp_path, texts, opened, nam
     assert read(path, unit_bytes=9000, **FORMS[name][1]).stats["units_built"] == 0
 
 
-def test_on_ray_and_s3(build, bucket, texts):
+def test_on_ray_and_s3(build_on_ray, bucket, texts):
     bucket.put("a.jsonl.gz", gzip.compress(jsonl(texts)))
     settings = {"packing": {"strategy": "none"}, "unit_bytes": 40_000, "storage_options": bucket.options}
-    data = build(f"{bucket.url}/a.jsonl.gz", f"{bucket.url}/out", **settings)
+    data = build_on_ray(f"{bucket.url}/a.jsonl.gz", f"{bucket.url}/out", **settings)
     assert pieces(data["train"]) == gpt2_documents(texts)
     assert data.stats["units_built"] == data.stats["run"]["units_built"] > 2
     assert not [path for path in bucket.snapshot("out") if "staging" in path]

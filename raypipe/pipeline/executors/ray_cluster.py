@@ -15,6 +15,7 @@ from pathlib import Path
 
 from raypipe.config import RayConfig
 from raypipe.errors import ConfigError, RaypipeError, describe
+from raypipe.libraries import if_imported
 
 _CONNECT_SECONDS = 30
 
@@ -30,7 +31,7 @@ def has_cluster(config: RayConfig) -> bool:
     """Whether `ray.init` would use a Ray that is running already. It is told without importing Ray."""
     if config.address or os.environ.get("RAY_ADDRESS"):
         return True
-    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+    if (ray := if_imported("ray")) and ray.is_initialized():
         return True
     folder = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
     return os.path.exists(f"{folder}/ray/ray_current_cluster")  # where `ray start` leaves its address
@@ -38,7 +39,7 @@ def has_cluster(config: RayConfig) -> bool:
 
 def check_address(config: RayConfig) -> None:
     address = config.address or os.environ.get("RAY_ADDRESS", "")
-    if (ray := sys.modules.get("ray")) and ray.is_initialized() and not config.address:
+    if (ray := if_imported("ray")) and ray.is_initialized() and not config.address:
         address = "ray://" if ray.util.client.ray.is_connected() else ""
     if "://" in address:
         raise ConfigError(

@@ -47,11 +47,12 @@ def unbroken(bucket):
     [(signal.SIGKILL, -9, "running"), (signal.SIGTERM, 143, "interrupted")],
     ids=["SIGKILL", "SIGTERM"],
 )
-def test_a_killed_driver_is_resumed(cluster, job, bucket, proxy, sent, status, recorded):
+@pytest.mark.parametrize("executor", ["ray", "in_process"])
+def test_a_killed_driver_is_resumed(cluster, job, bucket, proxy, sent, status, recorded, executor):
     command, environment = job
     proxy.fault = gate = Gate("PUT", "/out/mds/", after=2)
     own_ray = {"RAY_ADDRESS": "local", "STARTED_BY": uuid.uuid4().hex}
-    with subprocess.Popen(command, env=environment | own_ray) as driver:
+    with subprocess.Popen([*command, f"executor={executor}"], env=environment | own_ray) as driver:
         gate.wait()
         driver.send_signal(sent)
     assert (driver.returncode, survivors(own_ray["STARTED_BY"])) == (status, [])

@@ -26,8 +26,8 @@ def test_a_dataset_object_is_read_as_the_caller_sees_it(build, dataset, tmp_path
     assert pieces(build(dataset.to_iterable_dataset(), **WHOLE)["train"]) == gpt2_documents(dataset["text"])
 
 
-def test_a_large_dataset_object_spreads_over_units(build, dataset, texts):
-    data = build(dataset, unit_bytes=20_000, **WHOLE)
+def test_a_large_dataset_object_spreads_over_units(build_on_ray, dataset, texts):
+    data = build_on_ray(dataset, unit_bytes=20_000, **WHOLE)
     assert data.stats["units_built"] > 4
     assert pieces(data["train"]) == gpt2_documents(texts)
 

@@ -106,7 +106,7 @@ def test_tools_variables_and_the_date_reach_the_template(tmp_path, tokenizer):
         [{"messages": CHATS[0], "chat_template_kwargs": {"mood": "calm"}}],
         {"name": SMOL, "chat_template": dated},
     )
-    with pytest.raises(raypipe.ConfigError, match=r"Set tokenizer\.chat_date"):
+    with pytest.raises(raypipe.RaypipeError, match=r"Set tokenizer\.chat_date"):
         build(tmp_path / "dated", records, tokenizer=settings)
     (row,) = build(tmp_path / "dated", records, tokenizer=settings | {"chat_date": "2026-01-31"})["train"]
     assert tokenizer.decode(row["input_ids"]).startswith("31 Jan calm<|im_start|>")
