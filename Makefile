@@ -32,6 +32,7 @@ bench: install-bench
 	$(BIN)/python benchmarks/books.py "$(CORPUS)"
 	$(BIN)/python benchmarks/large_plan.py
 	$(BIN)/python benchmarks/incremental.py "$(CORPUS)"
+	$(BIN)/python benchmarks/small_build.py "$(CORPUS)"
 	$(BIN)/python benchmarks/loader_speed.py "$(CORPUS)" --peer-python .venv-mosaic/bin/python
 	$(BIN)/python benchmarks/lengths_speed.py "$(CORPUS)"
 	$(BIN)/python benchmarks/repacking.py "$(CORPUS)"
