@@ -1,5 +1,6 @@
 """Work done ahead by threads, delivered in order."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -32,6 +33,8 @@ def prefetched(
         ThreadPoolExecutor(1, "raypipe"),
         ThreadPoolExecutor(threads, "raypipe"),
     )
+
+    timeout = timeout and min(timeout, threading.TIMEOUT_MAX / 2)
 
     def work_unless_end(item: Any) -> Any:
         return item if item is _END else work(item)

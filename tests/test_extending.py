@@ -14,6 +14,10 @@ settings = dict(tokenizer={GPT2!r}, formats=["ipc"], packing=dict(strategy="none
 data = raypipe.build("in", "out", **settings)
 assert main(["verify", "out"]) == main(["gc", "out"]) == main(["export", "out", "copy"]) == 0
 assert raypipe.build("in", "out", **settings).stats["run"]["status"] == "up_to_date"
+try:
+    raypipe.build("in", "kept", keep_columns=dict(id="int"), **settings)
+except raypipe.RaypipeError as error:
+    print(error)
 print([row["input_ids"].tolist() for row in raypipe.open("copy")["train"]])
 print(data.stats["dropped_documents"]["placeholder"], len(data["train"].lengths))
 batches = raypipe.shifted_batches("out", batch_size=2)
@@ -40,4 +44,5 @@ def test_each_addition_takes_one_file_and_one_line(tmp_path):
     rows = gpt2_documents(["one two\nthree", "four five\nsix"])
     batch = [row[:-1] for row in rows], [row[1:] for row in rows]
     assert result.stdout.splitlines()[-3:] == [str(rows), "1 2", str([batch])]
+    assert "a.nul: its reader gives only text, not text, id." in result.stdout
     assert len(list(tmp_path.glob("out/ipc/train/default/*.ipc"))) == 1

@@ -301,8 +301,10 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     def check(self) -> None:
         """Raises ValueError where the parts of a decoded record do not fit together."""
         recipe, splits = self.recipe, self.recipe.packings
-        if not (splits and set(FORMAT_FOLDERS) >= recipe.formats.keys() > set()):
-            raise ValueError("it has no split, or no known format")
+        for name in recipe.formats.keys() - FORMAT_FOLDERS:
+            raise RaypipeError(f"This raypipe does not know the dataset's format {name!r}. Upgrade raypipe.")
+        if not (splits and recipe.formats):
+            raise ValueError("it has no split, or no format")
         if not all(
             each.keys() >= _FIRST_PACKING_KEYS for each in (recipe.packing, *recipe.split_packing.values())
         ):

@@ -61,7 +61,7 @@ def _chunks(request: ReadRequest, chunk_bytes: int) -> Iterator[tuple[int, Raw]]
 
 
 def discard_chunks(job: Job, tasks: Sequence[DecompressTask], chunks: Mapping[str, ChunkList]) -> None:
-    """Once all their units are built. A list goes last, so that a rerun finishes this after a kill."""
+    """Just before publishing, since a rerun finds their units by the lists. A list goes after its chunks."""
     root = job.store.root
     for task in tasks:
         with contextlib.suppress(DeniedError):  # a build needs no right to delete

@@ -51,7 +51,6 @@ def run_passes(runner: Runner, plan: BuildPlan) -> Published:
     chunk_lists = runner.run(DECOMPRESS, plan.large_files, meanwhile=(documents, plan.ready_tasks))
     chunks = dict(zip((task.key for task in plan.large_files), chunk_lists, strict=True))
     units = runner.run(documents, plan.with_chunks(chunks))
-    discard_chunks(job, plan.large_files, chunks)
 
     pool, selection = [], None
     if recipe.needs_selection:
@@ -59,5 +58,6 @@ def run_passes(runner: Runner, plan: BuildPlan) -> Published:
         (selection,) = runner.run(SELECT, [select])
         units = runner.run(PACK, select.followers(recipe, selection.rows))
 
+    discard_chunks(job, plan.large_files, chunks)
     (published,) = runner.run(PUBLISH, [publish_task(job, plan, units, pool, selection, runner.has_built)])
     return published

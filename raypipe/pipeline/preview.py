@@ -39,7 +39,7 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
             by_source[unit.source].append(unit)
         sources = {name: _source(job, own) for name, own in sorted(by_source.items())}
     totals = {key: sum(source[key] for source in sources.values()) for key in next(iter(sources.values()))}
-    workers = config.ray.workers or os.cpu_count() or 1
+    workers = 1 if config.executor == "in_process" else config.ray.workers or os.cpu_count() or 1
     published = [unit.key for unit in previous.tokenized] if previous else []
     number = previous.number if previous else 0
     is_same = previous and not plan.checked and _is_published(previous, job, units, is_selected)

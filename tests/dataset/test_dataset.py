@@ -93,7 +93,11 @@ def test_what_is_not_there(built, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format":1', '"format":99', "Upgrade raypipe"), ('"path":"mds/', '"path":"mds/../../', "is damaged")],
+    [
+        ('"format":1', '"format":99', "Upgrade raypipe"),
+        ('"formats":{', '"formats":{"npz":{},', "'npz'. Upgrade"),
+        ('"path":"mds/', '"path":"mds/../../', "is damaged"),
+    ],
 )
 def test_a_version_record_that_cannot_be_trusted_is_refused(built, tmp_path, old, new, message):
     shutil.copytree(built / "mds/.raypipe", tmp_path / ".raypipe")

@@ -121,3 +121,15 @@ def test_many_files_of_one_size_are_left_whole(town):
     for number in range(70):
         write(town.inputs / f"{number}.jsonl.gz", gzip.compress(CONTENT, 0))
     assert town.build().stats["units_built"] == 70
+
+
+def test_a_run_that_fails_in_a_later_pass_does_not_decompress_again(build, texts, tmp_path):
+    path = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(texts)))
+    with pytest.raises(raypipe.RaypipeError, match="kept for the next run"):
+        build(path, unit_bytes=20_000, splits={"train": {"rows": 10**6}})
+    data = build(path, unit_bytes=20_000, splits={"train": {"rows": 5}})
+    assert (
+        data.stats["units_built"] > 2
+        and not {"inflate", "tokenize"} & data.stats["run"]["unit_stages"].keys()
+    )
+    assert not list(tmp_path.glob("out/.raypipe/staging/*"))

@@ -11,14 +11,9 @@ from raypipe.formats.columns import TYPES
 from raypipe.pipeline.readers.base import FOR_TEMPLATES, Batch, ReadRequest, Records
 from raypipe.pipeline.readers.kept_values import kept_value
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, encodable, find, missing
+from raypipe.pipeline.steps.base import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES
 from raypipe.tokenize.chat import Chat, UnfitConversationError, conversation_of
 from raypipe.tokenize.spec import TokenizerSpec
-
-# Beside the kept fields in a batch, under names that no input has. All are null for plain text.
-PROMPT = "\0prompt"  # the start of the text, which is not to be learned
-ANSWERS = "\0answers"  # in a conversation's text, the start and the stop of each
-PLAIN = "\0plain"  # in a conversation's text, where a special token starts that is to stay text
-SPECIAL_TEXT_MESSAGES = "\0special_text_messages"  # how many of its messages spell a special token
 
 _TYPES = {
     PROMPT: pa.large_string(),

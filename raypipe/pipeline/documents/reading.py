@@ -131,6 +131,8 @@ class UnitReader:
                 request.content = content if is_unchanged else None
             if request.size or request.format not in COLUMNAR:
                 for batch in read(request):
+                    if request.fields and isinstance(batch, Batch) and len(batch.texts):
+                        raise UnreadableError(f"its reader gives only text, not {', '.join(request.fields)}.")
                     yield batch if isinstance(batch, Batch) else self._fields.batch(batch, request)
         request.content = request.stream = None
 

@@ -8,8 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raypipe.manifest.records import Counts, Recipe
-from raypipe.pipeline.documents.fields import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES
-from raypipe.pipeline.steps.base import Documents
+from raypipe.pipeline.steps.base import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES, Documents
 from raypipe.rows import IGNORED, Ints, Ragged, Rows, positions_within
 from raypipe.tokenize.encoder import Encoder, add_special_tokens
 from raypipe.tokenize.segments import UnbrokenTextError

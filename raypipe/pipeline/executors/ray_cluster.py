@@ -26,12 +26,16 @@ _ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 
+# A process has one connection to Ray. If a build made it, it ends with that build, so other threads wait.
+_connecting = threading.RLock()
+_starter: int | None = None  # that build's thread
+
 
 def has_cluster(config: RayConfig) -> bool:
     """Whether `ray.init` would use a Ray that is running already. It is told without importing Ray."""
     if config.address or os.environ.get("RAY_ADDRESS"):
         return True
-    if (ray := if_imported("ray")) and ray.is_initialized():
+    if (ray := if_imported("ray")) and ray.is_initialized() and _starter in (None, threading.get_ident()):
         return True
     folder = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
     return os.path.exists(f"{folder}/ray/ray_current_cluster")  # where `ray start` leaves its address
@@ -83,16 +87,31 @@ def _keeping_handler(stack: contextlib.ExitStack) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _as_starter() -> Iterator[None]:
+    global _starter
+    _starter, hook = threading.get_ident(), os.environ.get("PYTHONBREAKPOINT")
+    try:
+        yield
+    finally:
+        _starter = None
+        os.environ.pop("PYTHONBREAKPOINT", None)  # Ray's own hook fails once Ray has stopped
+        os.environ.update({} if hook is None else {"PYTHONBREAKPOINT": hook})
+
+
+@contextlib.contextmanager
 def connected(config: RayConfig) -> Iterator[None]:
     """Uses the caller's Ray if there is one. Otherwise joins a cluster, or starts one, until the end."""
     with contextlib.ExitStack() as stack:
-        with _environment():
+        with _connecting, _environment():
             import ray
 
+            if must_start := not ray.is_initialized():
+                stack.enter_context(_connecting)
+                stack.enter_context(_as_starter())
             stack.enter_context(warnings.catch_warnings())  # after the import, which adds filters
             warnings.simplefilter("ignore")
             stack.enter_context(quiet("ray"))
-            if not ray.is_initialized():
+            if must_start:
                 stack.callback(ray.shutdown)
                 with _keeping_handler(stack):
                     _start(config)

@@ -12,12 +12,18 @@ from raypipe.rows import Ints
 
 Mask = NDArray[np.bool_]
 
+# Beside the kept fields in a batch, under names that no input has. All are null for plain text.
+PROMPT = "\0prompt"  # the start of the text, which is not to be learned
+ANSWERS = "\0answers"  # in a conversation's text, the start and the stop of each
+PLAIN = "\0plain"  # in a conversation's text, where a special token starts that is to stay text
+SPECIAL_TEXT_MESSAGES = "\0special_text_messages"  # how many of its messages spell a special token
+
 
 @dataclass(frozen=True)
 class Documents:
     """A few MB of documents on their way from a reader to the tokenizer, or one larger one."""
 
-    texts: pa.LargeStringArray
+    texts: pa.LargeStringArray  # a conversation is rendered by its template already
     origins: Ints  # see formats.origins
     fields: Mapping[str, pa.Array]
 

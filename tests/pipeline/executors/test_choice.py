@@ -40,6 +40,11 @@ def test_only_the_new_work_counts_and_little_of_it_needs_no_ray(town):
     assert in_a_new_process(town, limit=1000)[0] == ["None", "None", "False"]
 
 
+def test_plan_counts_one_worker_in_process(town, cli):
+    town.put(*"abcdef")
+    assert json.loads(cli("plan", *town.arguments, "--json", "--set", "ray.workers=64")[1])["workers"] == 1
+
+
 @pytest.mark.full
 def test_more_work_starts_ray(town):
     town.put(*"abcdef")
@@ -88,3 +93,28 @@ def test_both_write_the_same_bytes_in_every_pass(cluster, texts, tmp_path, split
         ).stats
         assert stats["executor"] == name and "inflate" in stats["run"]["unit_stages"]
     assert snapshot(tmp_path / "ray") == snapshot(tmp_path / "in_process")
+
+
+THREADS = """
+import json, os, sys, time, raypipe, ray
+from concurrent.futures import ThreadPoolExecutor
+
+def build(executor, output):
+    return raypipe.build(config=json.loads(sys.argv[1]), output=output, executor=executor).stats["executor"]
+
+with ThreadPoolExecutor(3) as pool:
+    builds = [pool.submit(build, "ray", name) for name in "ab"]
+    while not (ray.is_initialized() or builds[0].done()):
+        time.sleep(0.01)
+    builds.append(pool.submit(build, "auto", "c"))
+print(*(each.result() for each in builds), ray.is_initialized(), os.environ.get("PYTHONBREAKPOINT"))
+"""
+
+
+@pytest.mark.full
+def test_a_ray_that_one_thread_starts_is_its_own_and_leaves_breakpoints_working(town, tmp_path):
+    town.put(*"abcd")
+    job = json.dumps(job_settings(town.inputs, town.output))
+    result = run(sys.executable, "-c", THREADS, job, cwd=tmp_path, env={"PYTHONBREAKPOINT": "pdb.set_trace"})
+    assert result.stdout.split() == ["ray", "ray", "in_process", "False", "pdb.set_trace"], result.stderr
+    assert all(held(raypipe.open(tmp_path / name)) == documents(*"abcd") for name in "abc")

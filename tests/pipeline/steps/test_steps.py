@@ -6,6 +6,7 @@ import pytest
 
 import raypipe
 from raypipe.pipeline import steps
+from tests import chats
 from tests.support import gpt2_documents, pieces, write_jsonl
 
 TEXTS = ["keep one", None, "SPAM ad", "", "an ad", "keep two", "SPAM"]
@@ -65,3 +66,17 @@ def test_a_step_cannot_lose_a_document(with_steps):
 def test_a_build_with_nothing_left_names_the_reason(with_steps):
     with pytest.raises(raypipe.RaypipeError, match=r"No document is left.* 1 were dropped as spam"):
         with_steps("drop_junk", texts=["SPAM"])
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": "one", "completion": " two"},
+        {"messages": [{"role": "user", "content": "one"}, {"role": "assistant", "content": "two"}]},
+    ],
+)
+def test_a_step_may_not_move_labels(monkeypatch, tmp_path, record):
+    monkeypatch.setattr(steps, "STEPS", [*steps.STEPS, f"{__name__}:erase", f"{__name__}:shout"])
+    with pytest.raises(raypipe.RaypipeError, match="shout changed a conversation or a prompt"):
+        chats.build(tmp_path, [record])
+    assert chats.build(tmp_path / "plain", [{"text": "one"}]).stats["documents"] == 1
