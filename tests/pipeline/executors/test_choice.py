@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,7 +26,8 @@ print(stats["executor"], stats["run"]["executor"], "ray" in sys.modules)
 
 def in_a_new_process(town, limit, env=None, **settings):
     job = json.dumps(job_settings(town.inputs, town.output) | settings)
-    result = run(sys.executable, "-c", BUILD, job, limit, env={"RAY_TMPDIR": str(town.inputs), **(env or {})})
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path is too long for Ray's sockets
+        result = run(sys.executable, "-c", BUILD, job, limit, env={"RAY_TMPDIR": folder, **(env or {})})
     assert result.returncode == 0, result.stderr
     return result.stdout.split(), re.search(r"^this run .*", result.stderr, re.M)[0]
 
