@@ -94,7 +94,7 @@ def _unit(task: WorkerTask) -> Unit:
 def publish(folder: str, files: int, unit_bytes: str) -> dict[str, Any]:
     def run_task(_: object, __: object, ___: object, task: WorkerTask, attempt: Attempt) -> Report:
         units.append(_unit(task))
-        return Report(task.key, task.source, units[-1], attempt.node, {}, {})
+        return Report(task.key, task.source, units[-1], attempt.node, {}, {"storage_retries": 0})
 
     units: list[Unit] = []
 
