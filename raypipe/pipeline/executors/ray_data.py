@@ -73,8 +73,9 @@ class RayData(contextlib.ExitStack):
                     yield report
         except ray.exceptions.RayError as error:
             waiting = next((task for task in tasks if task.key not in finished), tasks[0])
+            cause = describe(getattr(error, "cause", None) or error).rstrip(".")
             raise RaypipeError(
-                f"Ray could not run a unit: {describe(getattr(error, 'cause', None) or error)} "
+                f"Ray could not run a unit: {cause}. "
                 f"The first unfinished input is {waiting.place}. Finished work is kept."
             ) from error
 
@@ -92,6 +93,7 @@ class RayData(contextlib.ExitStack):
         context.execution_no_progress_timeout_s = -1  # it would kill a long task that is healthy
         context.execution_options.preserve_order = False
         context.max_errored_blocks = 0
+        context.raise_original_map_exception = True  # not one that only says that a function failed
         cpus = int(ray.cluster_resources().get("CPU", 0))
         results = data.map(
             build_unit,

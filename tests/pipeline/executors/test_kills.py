@@ -85,22 +85,20 @@ def test_two_drivers_race(cluster, job, bucket, proxy):
     assert bucket.snapshot("out") == unbroken(bucket)
 
 
-def crashing_at(name, marker=None):
+def crashing_at(name, marker=None, honest_unit=ray_data.build_unit):
     """A task that kills its own worker when it comes to a file: always, or once if given a marker."""
 
-    honest_unit = ray_data.build_unit
-
     def build_unit(*arguments):
-        honest = reading.UnitReader._batches
+        honest = reading.UnitReader._read
 
-        def batches(self, part, ahead):
+        def read(self, part, ahead):
             if self._task.parts[part].file.endswith(name) and not (marker and marker.exists()):
                 if marker:
                     marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
             return honest(self, part, ahead)
 
-        with mock.patch.object(reading.UnitReader, "_batches", batches):
+        with mock.patch.object(reading.UnitReader, "_read", read):
             return honest_unit(*arguments)
 
     return build_unit

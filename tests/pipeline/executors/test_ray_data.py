@@ -39,6 +39,12 @@ def test_a_unit_that_always_kills_its_worker_ends_the_run(build_on_ray, corpus, 
         build_on_ray(corpus)
 
 
+def test_an_error_around_a_task_is_told_with_its_cause(build_on_ray, corpus, monkeypatch):
+    monkeypatch.setattr("raypipe.pipeline.executors.ray_data.build_unit", lambda *_: __import__("nosuch"))
+    with pytest.raises(raypipe.RaypipeError, match=r"No module named 'nosuch'\. The first unfinished"):
+        build_on_ray(corpus)
+
+
 def test_a_failed_build_leaves_no_thread_that_could_call_ray(build_on_ray, tmp_path, monkeypatch):
     from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
