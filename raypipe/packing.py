@@ -79,6 +79,12 @@ def plan_rows(offsets: Ints, packing: PackingConfig, seed: int) -> tuple[RowSpan
     return RowSpans(starts[order], stops[order], documents[order], offsets_of(np.bincount(row_of))), leftovers
 
 
+def whole(documents: Rows) -> RowSpans:
+    """Each document as a row."""
+    offsets = documents.input_ids.offsets
+    return RowSpans(offsets[:-1], offsets[1:], np.arange(len(documents)), np.arange(len(offsets)))
+
+
 def _windows(offsets: Ints, packing: PackingConfig) -> tuple[Ints, Ints, Leftovers]:
     """Every strategy slides a window: over each document, or over all of them end to end."""
     runs = offsets[[0, -1]] if packing.crosses_documents else offsets

@@ -141,6 +141,12 @@ class Rows:
     def of_documents(cls, ids: Ragged, labels: Ragged | None, kept: Mapping[str, pa.Array]) -> Self:
         return cls(ids, Ragged(ids.lengths.astype(np.int32), np.arange(len(ids) + 1)), labels, kept)
 
+    @property
+    def document_origins(self) -> Ints:
+        """Where each row is one document."""
+        assert self.origins is not None
+        return self.origins.values
+
     def with_origins(self, origins: Ints) -> Self:
         return replace(self, origins=Ragged(origins, self.seq_lengths.offsets))
 

@@ -1,11 +1,13 @@
 """The stats of one version, as the dict that `--json` prints."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from raypipe.manifest.records import Counts, Recipe, Shard, Unit, Version
+from raypipe.manifest.counts import OWN_REASONS, Counts
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Shard, Unit, Version
 
 _LISTED = 100
 
@@ -17,9 +19,11 @@ def version_stats(version: Version) -> dict[str, Any]:
         by_source[unit.source].append(unit)
     engines = Counter(unit.engine for unit in version.units)
     counts = Counts.total(unit.counts for unit in version.units)
+    sources = {source: _totals(units, recipe, [source]) for source, units in by_source.items()}
     return {
         "version": version.number,
-        **_totals(version.units, recipe),
+        **_totals(version.units, recipe, version.sources),
+        "repeated_ids": sum(each.repeated_ids for each in version.duplicates),
         "units_built": version.new_units,
         "units_reused": len(version.units) - version.new_units,
         "engine": "+".join(engine for engine, _ in engines.most_common()),
@@ -34,7 +38,7 @@ def version_stats(version: Version) -> dict[str, Any]:
         "formats": list(recipe.formats),
         "preset": recipe.preset,
         "columns": recipe.columns.schema.names,
-        "sources": {source: _totals(units, recipe) for source, units in by_source.items()},
+        "sources": sources,
         "splits": {
             split: _written([shard for _, shard in shards], recipe)
             for split, shards in version.splits.items()
@@ -45,11 +49,50 @@ def version_stats(version: Version) -> dict[str, Any]:
         "ignored_files": version.ignored_files,
         "superseded_documents": version.superseded,
         "notes": version_notes(version),
+        "warnings": [
+            warning
+            for source, own in sources.items()
+            for warning in drop_warnings(
+                recipe, source, own["records"], own["dropped_documents"], own["dropped_rules"]
+            )
+        ],
     }
 
 
 def version_notes(version: Version) -> list[str]:
-    return [*sorted({unit.note for unit in version.units if unit.note}), *_null_columns(version)]
+    of_units = sorted({unit.note for unit in version.units if unit.note})
+    return [*of_units, *_null_columns(version), *_repeated_ids(version)]
+
+
+def drop_warnings(
+    recipe: Recipe,
+    source: str,
+    records: float,
+    dropped: Mapping[str, float],
+    rules: Mapping[str, Mapping[str, float]],
+) -> Iterator[str]:
+    """For a step, or dedup, that drops more than half of a source's records."""
+    steps = recipe.sources.get(source, {}).get("steps", ())
+    for reason in (*recipe.step_names(source), "duplicate"):
+        if (count := dropped.get(reason, 0)) <= records / 2:
+            continue
+        who = {"duplicate": "dedup", "contaminated": "decontamination"}.get(reason, f"the step {reason}")
+        warning = f"{who} drops {count / records:.1%} of the source {source}"
+        if reason in OWN_REASONS:
+            warning += f" as {reason}"
+        if own := rules.get(reason):
+            top = max(sorted(own), key=own.__getitem__)
+            warning += f". Its top rule is {' '.join(top.split())} ({own[top] / count:.0%} of these)"
+        if any(step["name"] == reason and step["kind"].startswith("gopher") for step in steps):
+            warning += ". Gopher's rules are for English web text"
+        yield f"{warning}."
+
+
+def _repeated_ids(version: Version) -> Iterator[str]:
+    if count := sum(each.repeated_ids for each in version.duplicates):
+        example = next(each.repeated_id for each in version.duplicates if each.repeated_ids)
+        records = "1 record repeats" if count == 1 else f"{count:,} records repeat"
+        yield f'{records} the id of another, such as "{example}". raypipe find lists the records of an id.'
 
 
 def _null_columns(version: Version) -> Iterator[str]:
@@ -80,7 +123,7 @@ def _mix(shards: Sequence[tuple[str, Shard]]) -> dict[str, dict[str, int]]:
     return mix
 
 
-def _totals(units: Sequence[Unit], recipe: Recipe) -> dict[str, Any]:
+def _totals(units: Sequence[Unit], recipe: Recipe, sources: Sequence[str]) -> dict[str, Any]:
     counts = Counts.total(unit.counts for unit in units)
     return {
         **_written([shard for unit in units for shard in unit.shards], recipe),
@@ -94,9 +137,22 @@ def _totals(units: Sequence[Unit], recipe: Recipe) -> dict[str, Any]:
         "repeated_tokens": counts.repeated_tokens,
         "truncated_documents": counts.truncated_documents,
         "special_text_messages": counts.special_text_messages,
-        "dropped_documents": counts.dropped_documents,
+        "dropped_documents": _dropped(counts, recipe, sources),
+        "dropped_rules": {
+            step: dict(sorted(rules.items(), key=lambda each: (-each[1], each[0])))
+            for step, rules in counts.rules.items()
+        },
         "dropped_tokens": counts.dropped_tokens,
     }
+
+
+def _dropped(counts: Counts, recipe: Recipe, sources: Sequence[str]) -> dict[str, int]:
+    """In the order in which the reasons apply. Whatever the job asks for has a key, even at zero."""
+    steps = [name for source in sources for name in recipe.step_names(source)]
+    asked = steps + ["excluded"] * bool(recipe.exclude) + ["duplicate"] * bool(recipe.dedup)
+    found = dict.fromkeys(asked, 0) | counts.dropped_documents
+    order = ("null", "empty", *(reason for reason in found if reason not in OWN_REASONS), *OWN_REASONS)
+    return {reason: found[reason] for reason in order if reason in found}
 
 
 def bad_records(units: Sequence[Unit]) -> Iterator[dict[str, Any]]:

@@ -21,6 +21,14 @@ class Stopwatch:
         finally:
             self.seconds[stage] += time.monotonic() - started
 
+    @contextlib.contextmanager
+    def instead(self, stage: str, outer: str) -> Iterator[None]:
+        """For a stage that runs inside another."""
+        before = self.seconds[stage]
+        with self(stage):
+            yield
+        self.seconds[outer] -= self.seconds[stage] - before
+
     def each(self, stage: str, items: Iterable[Item]) -> Iterator[Item]:
         """Times the making of the items, and not what the caller does between them."""
         started = time.monotonic()

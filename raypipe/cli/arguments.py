@@ -16,7 +16,7 @@ def parser() -> ArgumentParser:
     program.add_argument("--version", action="version", version=f"raypipe {__version__}")
     choices = program.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(run: Callable[[Namespace], commands.Result], purpose: str) -> ArgumentParser:
+    def add(run: Callable[[Namespace], commands.Result | commands.Stream], purpose: str) -> ArgumentParser:
         command = choices.add_parser(run.__name__, help=purpose, description=purpose, allow_abbrev=False)
         command.set_defaults(run=run)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -34,6 +34,13 @@ def parser() -> ArgumentParser:
         "--row", type=int, metavar="N", help="also decode and trace this row, counted from 0"
     )
     inspect.add_argument("--split", help="the split that --row counts in (default train)")
+
+    removed = _takes_dataset(add(commands.removed, "list the documents that were left out, and why"))
+    removed.add_argument("--reason", metavar="R", help="only this reason, such as duplicate or a step's name")
+    removed.add_argument("--source", metavar="S", help="only this source")
+
+    find = _takes_dataset(add(commands.find, "say what became of the records that have some ids"))
+    find.add_argument("ids", nargs="+", metavar="ID", help="a value of id_field, or else FILE:RECORD")
 
     report = _takes_dataset(add(commands.report, "write one page of stats, charts and decoded rows"))
     report.add_argument(

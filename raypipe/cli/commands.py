@@ -1,14 +1,18 @@
 """What each command does with its arguments."""
 
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from raypipe import api
 from raypipe.config import Config
+from raypipe.dataset.finding import find_ids
+from raypipe.dataset.removals import SCHEMA, Removals
 from raypipe.dataset.tracing import Tracer
 from raypipe.display import results, row_text, summary
 from raypipe.display.progress import Progress
+from raypipe.display.removals import found_text, removed_json, removed_text
 from raypipe.errors import ConfigError
 from raypipe.maintenance import pins
 from raypipe.maintenance.export import export as export_version
@@ -28,6 +32,13 @@ class Result:
     stats: dict[str, Any]  # printed under --json
     text: str
     status: int = 0
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A result that may not fit in memory."""
+
+    lines: Iterable[str]  # some at a time, ready to print
 
 
 def _config(arguments: Namespace) -> Config:
@@ -67,6 +78,30 @@ def inspect(arguments: Namespace) -> Result:
         return Result(data.stats, text)
     row = Tracer(data).row(arguments.split, arguments.row)
     return Result({**data.stats, "row": row}, f"{text}\n\n{row_text(row)}")
+
+
+def removed(arguments: Namespace) -> Stream:
+    version = (store := _store(arguments.output)).version(arguments.version)
+    removals = Removals(store, version, arguments.reason, arguments.source)
+
+    def lines() -> Iterator[str]:
+        if arguments.json:
+            yield from removed_json(str(store.root), version.number, removals, lambda: removals.warning)
+        else:
+            yield from removed_text(SCHEMA.names, removals)
+        if removals.warning:
+            Progress(True).say(f"raypipe: {removals.warning}")
+
+    return Stream(lines())
+
+
+def find(arguments: Namespace) -> Result:
+    version = (store := _store(arguments.output)).version(arguments.version)
+    with Progress(True) as progress:
+        progress.stage("Searching")
+        records = find_ids(store, version, arguments.ids)
+    stats = {"output": str(store.root), "version": version.number, "records": records}
+    return Result(stats, found_text(records))
 
 
 def report(arguments: Namespace) -> Result:

@@ -7,9 +7,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from raypipe.cli.arguments import parser
+from raypipe.cli.commands import Stream
 from raypipe.display import printable
 from raypipe.errors import ConfigError, RaypipeError, describe
 
@@ -36,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _sigterm_as_interrupt():
             result = arguments.run(arguments)
+            if isinstance(result, Stream):
+                _print(result.lines)
+                return 0
     except KeyboardInterrupt as interrupt:
         print("raypipe: interrupted. Finished work is kept; run the same command to go on.", file=sys.stderr)
         return 143 if isinstance(interrupt, _Terminated) else 130
@@ -46,8 +50,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = str(error) if isinstance(error, RaypipeError) else unexpected
         print(f"raypipe: {printable(message)}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
-    try:
-        print(json.dumps(result.stats, indent=2) if arguments.json else printable(result.text), flush=True)
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    _print([json.dumps(result.stats, indent=2) if arguments.json else printable(result.text)])
     return result.status
+
+
+def _print(texts: Iterable[str]) -> None:
+    for text in texts:
+        try:
+            print(text, flush=True)
+        except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return

@@ -1,6 +1,7 @@
 """A job's settings: what they are, a section to a module, and how they are given (`load`)."""
 
 from raypipe.config.arguments import job_config
+from raypipe.config.curation import DecontaminateConfig
 from raypipe.config.load import Override, load_config, loader_settings, parse_overrides, plain, with_overrides
 from raypipe.config.loader import LoaderConfig, StreamConfig
 from raypipe.config.packing import PackingConfig
@@ -16,6 +17,7 @@ from raypipe.config.sources import ReadConfig, SourceConfig
 
 __all__ = [
     "Config",
+    "DecontaminateConfig",
     "LoaderConfig",
     "MdsConfig",
     "Override",

@@ -55,12 +55,16 @@ def plain(value: Any) -> Any:
         return {key: plain(getattr(value, key)) for key in value.model_fields_set}
     if type(value).__module__.startswith("omegaconf."):  # as trainers hold their configs
         return sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True)
+    if type(value) in (list, tuple):
+        return type(value)(map(plain, value))
     # Exact types only: a DatasetDict is a dict too.
     return {key: plain(item) for key, item in value.items()} if type(value) is dict else value
 
 
 def _expand(settings: dict[str, Any]) -> None:
-    """Spell out the short forms `tokenizer: NAME` and `sources: {web: PATH}`."""
+    """Spell out the short forms `tokenizer: NAME`, `dedup: MODE` and `sources: {web: PATH}`."""
+    if isinstance(settings.get("dedup"), str):
+        settings["dedup"] = {"mode": settings["dedup"]}
     if isinstance(settings.get("tokenizer"), str | os.PathLike):
         settings["tokenizer"] = {"name": settings["tokenizer"]}
     if isinstance(sources := settings.get("sources"), dict):
@@ -72,6 +76,10 @@ def _expand(settings: dict[str, Any]) -> None:
 def _override(settings: dict[str, Any], dotted: str, value: Any) -> None:
     *sections, last = dotted.split(".")
     for section in sections:
+        if isinstance(settings.get(section), list | tuple):
+            raise ConfigError(
+                f'Cannot set {dotted}: "{section}" is a list, not a section. Set the whole list.'
+            )
         if settings.get(section) is None:
             settings[section] = {}
         if sections[0] == "splits" and isinstance(settings[section], int | float):
@@ -90,7 +98,7 @@ def parse_overrides(assignments: Iterable[str]) -> list[Override]:
         if not (key.strip() and equals):
             raise ConfigError(f'An override is dotted.key=value, not "{assignment}".')
         try:
-            value = yaml_text.parse(text)
+            value = yaml_text.parse(text, key.strip())
         except yaml_text.OversizeError as error:
             raise ConfigError(f"{key}: too much for a setting: {error.problem}") from None
         except (yaml.YAMLError, ValueError):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from raypipe.config.section import Amount, Count, Natural, Section, Share
+from raypipe.config.section import Amount, Count, Natural, Portion, Section
 
 DEFAULT_SEQ_LEN = 2048
 MAX_SEQ_LEN = 2**24  # keeps every shard far below the 4 GiB that MDS offsets can address
@@ -77,7 +77,7 @@ class PackingConfig(Section):
 
 
 class SplitConfig(Section):
-    share: Share = 1.0
+    share: Portion = 1.0
     rows: Amount | None = None
     tokens: Amount | None = None
     packing: PackingConfig | None = None

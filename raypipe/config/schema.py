@@ -1,5 +1,6 @@
 """The settings of a build. docs/configuration.md describes each key."""
 
+import difflib
 import math
 import re
 from datetime import date
@@ -17,12 +18,14 @@ from pydantic import (
     model_validator,
 )
 
+from raypipe.config.curation import DecontaminateConfig, DedupConfig, Exclude
 from raypipe.config.formats import OUTPUT_FORMATS
 from raypipe.config.loader import storable
 from raypipe.config.packing import PackingConfig, SplitConfig
 from raypipe.config.presets import PRESETS, PresetName, with_defaults
-from raypipe.config.section import Count, Quantity, Section, Share, Text, listed
+from raypipe.config.section import Count, Portion, Section, SplitName, Text, listed
 from raypipe.config.sources import ReadConfig, SourceConfig
+from raypipe.config.steps import Steps
 
 _Format: TypeAlias = Literal[*OUTPUT_FORMATS]  # type: ignore[valid-type]
 ColumnType = Literal["str", "int", "float", "bool"]
@@ -32,7 +35,7 @@ _RESERVED = (
     *("input_ids", "seq_lengths", "length", "labels", "prefix_ids", "target_ids"),
     *("text", "tokens", "len", "attention_mask"),
 )
-_SHARE: TypeAdapter[float] = TypeAdapter(Share)
+_SHARE: TypeAdapter[float] = TypeAdapter(Portion)
 
 
 def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
@@ -42,12 +45,6 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
 def _source_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII) or name == "index.json":
         raise ValueError("a source's name is a folder name: start with a letter or digit, then also _ . -")
-    return name
-
-
-def _split_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9]\w{0,99}", name, re.ASCII) or name == "all":
-        raise ValueError('`datasets` takes only letters, digits and _ in a split\'s name, and not "all"')
     return name
 
 
@@ -138,14 +135,19 @@ class Config(Section):
     parquet: ParquetConfig = ParquetConfig()
     mds: MdsConfig = MdsConfig()
     splits: dict[
-        Annotated[str, AfterValidator(_split_name)],
+        SplitName,
         Annotated[float | SplitConfig, WrapValidator(lambda value, _: _share_or_section(value))],
     ] = {"train": 1.0}  # noqa: RUF012
+    split_by: Literal["text", "id"] = "text"
+    steps: Steps = ()
+    dedup: DedupConfig = DedupConfig(mode="none")
+    decontaminate: DecontaminateConfig | None = None
+    exclude: Exclude = ()
     keep_columns: Annotated[dict[Text, ColumnType | None], BeforeValidator(_by_name)] = {}  # noqa: RUF012
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     unit_bytes: Annotated[ByteSize, Field(ge=1000)] = ByteSize(32_000_000)
     on_bad_record: Literal["fail", "skip"] = "fail"
-    max_bad_share: Annotated[Quantity, Field(le=1)] | None = None
+    max_bad_share: Portion | None = None
     on_deleted_input: Literal["fail", "keep", "drop"] = "fail"
     preset: PresetName | None = None
     storage_options: dict[str, Any] = Field({}, repr=False)
@@ -200,13 +202,46 @@ class Config(Section):
             each.rows is None and each.tokens is None for each in self.split_sections.values()
         ):
             raise ValueError("a source's weight is its part of a quota. Set one, such as splits.train.rows.")
-        if weights and (len(weights) < len(self.sources) or not any(weights)):
-            raise ValueError("if one source has a weight, each needs one, and not all may be 0")
+        for name, split in self.split_sections.items():
+            own = [self.sources[source].weight for source in self._sources_of(name)]
+            has_quota = split.rows is not None or split.tokens is not None
+            if has_quota and (None in own if any(own) else split.share and 0 in own):
+                raise ValueError("if one source has a weight, each needs one, and not all may be 0")
+        return self
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        for name in (name for name in self.dedup.prefer if name not in self.sources):
+            raise ValueError(f'dedup.prefer: "{name}" is none of the sources: {", ".join(self.sources)}')
+        for name, source in self.sources.items():
+            near = difflib.get_close_matches(source.into or "", self.splits, n=1, cutoff=0.8)
+            if near and source.into not in self.splits:
+                raise ValueError(
+                    f'sources.{name}.into: did you mean "{near[0]}"? For a split of its own, list '
+                    f'"{source.into}" in splits with a share of 0.'
+                )
+        for name, split in self.split_sections.items():
+            if not split.share and all(source.into != name for source in self.sources.values()):
+                raise ValueError(
+                    f"splits.{name}: a share must be greater than 0, unless a source goes into it"
+                )
         return self
 
     @property
     def split_sections(self) -> dict[str, SplitConfig]:
-        return {name: _section(split) for name, split in self.splits.items()}
+        """With those that only the `into` of a source names."""
+        targets = {source.into: 0.0 for source in self.sources.values() if source.into}
+        return {name: _section(split) for name, split in sorted((targets | self.splits).items())}
+
+    def _sources_of(self, split: str) -> list[str]:
+        """Those that can have a document in it."""
+        targets = (split, None) if self.split_sections[split].share else (split,)
+        return [name for name, source in sorted(self.sources.items()) if source.into in targets]
+
+    def weights(self, split: str) -> dict[str, float]:
+        """Each source's part of its quota. Empty if each gives in proportion to what it has."""
+        own = {name: self.sources[name].weight or 0.0 for name in self._sources_of(split)}
+        return own if any(own.values()) else {}
 
     @property
     def packings(self) -> dict[str, PackingConfig]:

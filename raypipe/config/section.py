@@ -6,7 +6,15 @@ import re
 from fractions import Fraction
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from raypipe.errors import ConfigError
 
@@ -36,6 +44,12 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _split_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]\w{0,99}", name, re.ASCII) or name == "all":
+        raise ValueError('`datasets` takes only letters, digits and _ in a split\'s name, and not "all"')
+    return name
+
+
 def _is_consequence(problem: Any) -> bool:
     """One wrong value is also reported as a default that was not made, or as a list that is too short."""
     kind = problem["type"]
@@ -47,6 +61,8 @@ Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Amount = Annotated[Natural, Field(lt=2**53), BeforeValidator(_spelled_out)]
 Quantity = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+SplitName = Annotated[str, AfterValidator(_split_name)]
+Portion = Annotated[Quantity, Field(le=1)]  # a share that may be 0
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_not_boolean)]
 
 
@@ -72,16 +88,16 @@ class Section(BaseModel):
                     known.setdefault(inner, f"{name}.{inner}")
         if near := difflib.get_close_matches(key.lower(), known, n=1):
             return f'Did you mean "{known[near[0]]}"?'
-        return f"The keys here are: {', '.join(cls.model_fields)}."
+        return f"The keys here are: {', '.join(cls.model_fields) or 'none'}."
 
     @classmethod
-    def checked(cls, settings: Any) -> Self:
-        """Validate settings, raising a ConfigError that names each wrong one."""
+    def checked(cls, settings: Any, *within: str) -> Self:
+        """Validate settings, raising a ConfigError that names each wrong one. `within` is their own key."""
         try:
             return cls.model_validate(settings)
         except ValidationError as error:
             problems = (
-                f"{'.'.join(str(key) for key in problem['loc'] if key != '[key]') or 'config'}: "
+                f"{'.'.join(str(key) for key in (*within, *problem['loc']) if key != '[key]') or 'config'}: "
                 + problem["msg"].removeprefix("Value error, ")
                 for problem in error.errors()
                 if not _is_consequence(problem)

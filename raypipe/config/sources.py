@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from raypipe.config.formats import INPUT_FORMATS
-from raypipe.config.section import Count, Natural, Quantity, Section, Text, listed
+from raypipe.config.section import Count, Natural, Quantity, Section, SplitName, Text, listed
+from raypipe.config.steps import Steps
 
 Kind = Literal["text", "messages", "prompt_completion", "auto"]
 
@@ -24,6 +25,7 @@ class ReadConfig(Section):
     messages_field: Text = "messages"
     prompt_field: Text = "prompt"
     completion_field: Text = "completion"
+    id_field: Text | None = None
     format: Literal[*INPUT_FORMATS] | None = None  # type: ignore[valid-type]
     sample_by: Literal["line", "document"] = "line"
     encoding: str = "utf-8"
@@ -62,6 +64,8 @@ class SourceConfig(ReadConfig):
     revision: Text | None = None
     source: Text | None = None
     version: Count | None = None
+    into: SplitName | None = None
+    steps: Steps = ()
     weight: Quantity | None = None
     storage_options: dict[str, Any] | None = Field(None, repr=False)
 

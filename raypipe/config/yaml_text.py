@@ -6,6 +6,7 @@ import yaml
 
 MAX_BYTES = 16_000_000  # room for 100,000 long URLs
 
+_IDS = "exclude"  # the key of a list of ids
 _MAX_DEPTH = 50
 _MAX_VALUES = 500_000
 _TOO_DEEP = f"it is nested more than {_MAX_DEPTH} deep"
@@ -15,7 +16,16 @@ class OversizeError(yaml.MarkedYAMLError):
     """Valid YAML, perhaps, but past a limit."""
 
 
+def _as_typed(node: yaml.Node) -> None:
+    """YAML would make the id 000123 the number 83, which may be another document's id."""
+    for item in node.value if isinstance(node, yaml.SequenceNode) else ():
+        if isinstance(item, yaml.ScalarNode):
+            item.tag = yaml.resolver.Resolver.DEFAULT_SCALAR_TAG
+
+
 class _Loader(yaml.CSafeLoader):
+    root: yaml.Node | None = None
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         # PyYAML keeps the last of two equal keys, which would silently lose a source.
         seen = set()
@@ -24,10 +34,14 @@ class _Loader(yaml.CSafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f'"{key.value}" is set twice', key.start_mark)
                 seen.add(key.value)
+        for key, value in node.value:
+            if key.value == _IDS and node is self.root:
+                _as_typed(value)
         return super().construct_mapping(node, deep)
 
 
-def parse(text: str | bytes) -> Any:
+def parse(text: str | bytes, key: str = "") -> Any:
+    """A whole config, or the value of one key."""
     if len(text) > MAX_BYTES:
         raise OversizeError(
             problem=f"it is larger than {MAX_BYTES // 10**6} MB. Name inputs by folder or glob"
@@ -38,7 +52,13 @@ def parse(text: str | bytes) -> Any:
         if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and has a limit of its own
             raise OversizeError(None, None, _TOO_DEEP, error.problem_mark) from None
         raise
-    return yaml.load(text, _Loader)
+    loader = _Loader(text)
+    if not (root := loader.get_single_node()):
+        return None
+    if key == _IDS:
+        _as_typed(root)
+    loader.root = None if key else root
+    return loader.construct_document(root)
 
 
 def _check_size(text: str | bytes) -> None:

@@ -1,9 +1,13 @@
 """One version of a dataset."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
+
+from raypipe.dataset.removals import SCHEMA, Removals
 from raypipe.dataset.split import Split
 from raypipe.display import html_summary
 from raypipe.errors import ConfigError
@@ -43,6 +47,18 @@ class Dataset(Mapping[str, Split]):
     def stats(self) -> dict[str, Any]:
         """The stats that `--json` prints."""
         return {**version_stats(self._version), **self._run}
+
+    def removed(self, reason: str | None = None, source: str | None = None) -> pa.Table:
+        """The documents that were left out, in the order of the inputs: all, or those of a reason or source.
+
+        The columns are `id`, `source`, `file`, `record` (from 1), `reason`, `detail` (such as the rule that
+        a filter applied) and `match` (the id of the copy that was kept, or the evaluation item).
+        """
+        removals = Removals(self._store, self._version, reason, source)
+        table = pa.concat_tables([SCHEMA.empty_table(), *removals])
+        if removals.warning:
+            warnings.warn(removals.warning, stacklevel=2)
+        return table
 
     def __getitem__(self, split: str) -> Split:
         if split not in self._version.splits:

@@ -34,6 +34,10 @@ def table(rows: list[list[str]], last_cells: Sequence[str] = ()) -> str:
     return f"<table>{line(rows[0], 'th', '')}{''.join(body)}</table>"
 
 
+def bar(share: float) -> str:
+    return f'<td><div class="bar"><div style="width:{share:.1%}"></div></div></td>'
+
+
 def histogram(lengths: Ints, noun: str) -> str:
     step = -(-int(lengths.max()) // _BINS)
     counts = np.bincount((lengths - 1) // step).tolist()

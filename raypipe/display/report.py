@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raypipe.display.markup import histogram, range_of, table, text
+from raypipe.display.funnel import Examples, funnel
+from raypipe.display.markup import bar, histogram, range_of, table, text
 from raypipe.display.summary import details, piece_place, row_heading, table_rows
 from raypipe.display.words import plural
 from raypipe.rows import Ints
@@ -40,16 +41,9 @@ pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; font-size: 13px
 .bar { width: 200px; max-width: 25vw }
 .bar div { height: 12px; min-width: 1px; background: #4c8bc9 }
 .piece { border-left: 4px solid #4c8bc9; background: var(--tint); padding: 4px 10px; margin: 4px 0 }
+.warning { border-left: 4px solid #d98a1f; background: #d98a1f22; padding: 6px 10px }
+summary { cursor: pointer; margin-top: 12px; overflow-wrap: anywhere }
 """
-_REASONS = {
-    "null": "The text is null",
-    "empty": "The text gives no token",
-    "overflow": "Longer than a row",
-    "truncated": "Cut from the end of a long document",
-    "short": "Under min_tokens",
-    "tail": "After the last full row",
-    "unsampled": "Not sampled for a quota",
-}
 _SHOWN_PIECES, _SHOWN_CHARACTERS, _SHOWN_FILES = 6, 400, 100
 
 
@@ -63,12 +57,17 @@ class Lengths:
 
 
 def report_page(
-    place: str, stats: Stats, lengths: Mapping[str, Lengths], run: Stats | None, rows: Sequence[Stats]
+    place: str,
+    stats: Stats,
+    lengths: Mapping[str, Lengths],
+    run: Stats | None,
+    rows: Sequence[Stats],
+    examples: Mapping[str, Examples],
 ) -> str:
     sections = {
         "Tokens by source and split": _tokens(stats),
         "Lengths": _lengths(stats, lengths),
-        "Dropped": _dropped(stats),
+        "Dropped": _dropped(stats, examples),
         "Time by stage": _times(run),
         "Rows": map(_row, rows),
         "Settings": _settings(stats),
@@ -78,6 +77,7 @@ def report_page(
     body = [
         f"<h1>{text(place)}</h1><p>Version {stats['version']}</p>",
         _beside(*(f"<div><b>{total}</b>{name}</div>" for name, total in totals.items())),
+        *(f'<p class="warning"><b>Warning:</b> {text(warning)}</p>' for warning in stats["warnings"]),
         *(f"<section><h2>{name}</h2>{''.join(parts)}</section>" for name, parts in sections.items()),
     ]
     return _PAGE.format(
@@ -91,9 +91,8 @@ def _beside(*parts: str) -> str:
 
 def _with_bars(header: list[str], rows: list[list[str]], amounts: list[float]) -> str:
     shares = [amount / (sum(amounts) or 1) for amount in amounts]
-    bars = [f'<td><div class="bar"><div style="width:{share:.1%}"></div></div></td>' for share in shares]
     cells = [[*row, f"{share:.1%}"] for row, share in zip(rows, shares, strict=True)]
-    return table([[*header, "share"], *cells], bars)
+    return table([[*header, "share"], *cells], list(map(bar, shares)))
 
 
 def _tokens(stats: Stats) -> Iterator[str]:
@@ -122,15 +121,9 @@ def _lengths(stats: Stats, lengths: Mapping[str, Lengths]) -> Iterator[str]:
         yield f"<h3>{text(split)}</h3>{_beside(*figures)}"
 
 
-def _dropped(stats: Stats) -> Iterator[str]:
-    rows = []
+def _dropped(stats: Stats, examples: Mapping[str, Examples]) -> Iterator[str]:
     for source, own in stats["sources"].items():
-        rows += [[f"{source}: A bad record", f"{own['bad_records']:,}", "-"]] * bool(own["bad_records"])
-        for reason, words in ({reason: reason for reason in own["dropped_documents"]} | _REASONS).items():
-            counts = own["dropped_documents"].get(reason), own["dropped_tokens"].get(reason)
-            if any(counts):
-                rows.append([f"{source}: {words}", *(f"{count:,}" if count else "-" for count in counts)])
-    yield table([["why", "documents", "tokens"], *rows]) if rows else "<p>Nothing was dropped.</p>"
+        yield from funnel(source, own, examples.get(source, {}))
     bad = [f"{bad['file']}, record {bad['record']}: {bad['cause']}" for bad in stats["bad_record_list"]]
     yield _list("bad record", stats["bad_records"], bad)
     ignored = [f"{file} ({why})" for file, why in stats["ignored_files"].items()]
@@ -178,7 +171,7 @@ def _row(row: Stats) -> str:
 
 
 def _settings(stats: Stats) -> Iterator[str]:
-    shown = details({**stats, "bad_records": 0, "bad_record_list": [], "ignored_files": {}})
+    shown = details({**stats, "bad_records": 0, "bad_record_list": [], "ignored_files": {}, "warnings": []})
     yield "<dl>"
     yield from (f"<dt>{label}</dt><dd>{text(words)}</dd>" for label, words in shown if label != "dropped")
     yield "</dl>"

@@ -34,7 +34,18 @@ def plan_text(plan: Result) -> str:
         rows.append(
             [name, *units, size(each["input_bytes"]), _rounded(each["tokens"]), size(each["output_bytes"])]
         )
-    return "\n".join([f"{plan['output']}: {outcome}", "", *aligned([rows]), *labelled(_plan_details(plan))])
+    tables = [*aligned([rows]), *_plan_drops(plan)]
+    return "\n".join([f"{plan['output']}: {outcome}", "", *tables, *labelled(_plan_details(plan))])
+
+
+def _plan_drops(plan: Result) -> Iterable[str]:
+    rows = [
+        [f"{source}: {step}", _rounded(own["records"]), _rounded(count), f"{count / own['records']:.1%}"]
+        for source, own in plan["sources"].items()
+        for step, count in own["dropped_documents"].items()
+        if own["records"]
+    ]
+    return aligned([[["step", "~records", "~dropped", "share"], *rows]]) if rows else ()
 
 
 def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
@@ -57,7 +68,10 @@ def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
                 "note",
                 "these estimates are before the quotas, which are applied once all input is tokenized",
             )
+        if plan["dedup"]:
+            yield "note", "duplicates are not estimated, since a sample cannot show them"
         yield "sample", f"{size(plan['sample_bytes'])} of text"
+        yield from (("warning", f"in the sample, {warning}") for warning in plan["warnings"])
     if plan["suggested_unit_bytes"]:
         yield "note", f"for so much input, set unit_bytes to {size(plan['suggested_unit_bytes'])}"
 

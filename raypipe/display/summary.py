@@ -4,14 +4,21 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from raypipe.display.consumers import consumer_config
-from raypipe.display.words import aligned, labelled, listed, plural, printable, size
+from raypipe.display.words import aligned, labelled, listed, one_line, plural, printable, size
 
 _DROPPED_IF_ASKED = {
     "short": "under min_tokens",
     "tail": "after the last full row",
     "unsampled": "not sampled",
 }
-_OWN_REASONS = ("null", "empty", "overflow", *_DROPPED_IF_ASKED)
+_DROPPED_WHOLE = {
+    "null": "null text",
+    "empty": "empty document",
+    "contaminated": "contaminated document",
+    "overflow": "overlong document",
+    "excluded": "excluded document",
+    "duplicate": "duplicate",
+}
 _EXECUTORS = {"ray": " on Ray", "in_process": " in process"}
 _REPLACED = {"changed": "have changed", "renamed": "are now read under another name"}
 
@@ -28,24 +35,17 @@ def table_rows(kind: str, stats: Mapping[str, Mapping[str, Any]]) -> list[list[s
 def _dropped(stats: Mapping[str, Any]) -> str:
     documents, tokens = stats["dropped_documents"], stats["dropped_tokens"]
     truncated = plural(stats["truncated_documents"], "document")
-    losses = [
-        (stats["bad_records"], plural(stats["bad_records"], "bad record")),
-        (documents["null"], plural(documents["null"], "null text")),
-        (documents["empty"], plural(documents["empty"], "empty document")),
-        (
-            documents["overflow"],
-            f"{plural(documents['overflow'], 'overlong document')} ({plural(tokens['overflow'], 'token')})",
-        ),
-        (
-            tokens["truncated"],
-            f"{plural(tokens['truncated'], 'token')} cut from {truncated}",
-        ),
-    ]
+    losses = [(stats["bad_records"], plural(stats["bad_records"], "bad record"))]
+    for reason, count in documents.items():
+        if reason in _DROPPED_WHOLE:
+            their_tokens = f" ({plural(tokens[reason], 'token')})" if reason in tokens else ""
+            losses.append((count, plural(count, _DROPPED_WHOLE[reason]) + their_tokens))
+        elif reason not in _DROPPED_IF_ASKED:
+            losses.append((count, f"{plural(count, 'document')} by the step {reason}"))
+    losses.append((tokens["truncated"], f"{plural(tokens['truncated'], 'token')} cut from {truncated}"))
     for reason, words in _DROPPED_IF_ASKED.items():
         whole = f" ({plural(documents[reason], 'whole document')})" if reason in documents else ""
         losses.append((tokens.get(reason), f"{plural(tokens.get(reason, 0), 'token')} {words}{whole}"))
-    for reason in [reason for reason in documents if reason not in _OWN_REASONS]:
-        losses.append((documents[reason], f"{plural(documents[reason], 'document')} as {reason}"))
     deleted = stats.get("superseded_documents", {}).get("deleted", 0)
     losses.append((deleted, f"{plural(deleted, 'document')} of the version before, from deleted inputs"))
     return ", ".join(text for count, text in losses if count) or "nothing"
@@ -92,13 +92,14 @@ def details(stats: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from listed("bad", stats["bad_records"], bad)
     ignored = [f"{file} ({why})" for file, why in stats["ignored_files"].items()]
     yield from listed("ignored", len(ignored), ignored)
-    yield from (("note", note) for note in stats["notes"])
+    yield from (("note", one_line(note)) for note in stats["notes"])
     yield from (
         ("note", f"the split {name} got no document") for name, s in stats["splits"].items() if not s["rows"]
     )
     if superseded := stats.get("superseded_shards"):
         yield "note", f"the folder also holds {plural(superseded, 'superseded or unpublished shard file')}."
         yield "", "A glob would mix them in: use the card or the indexes, or run raypipe gc or export."
+    yield from (("warning", warning) for warning in stats.get("warnings", ()))
     if "seconds" in stats:
         work = f"{plural(stats['units_built'], 'unit')} built, {stats['units_reused']:,} reused"
         work += f", {stats['units_checked']:,} checked" if stats.get("units_checked") else ""

@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
+def one_line(text: str) -> str:
+    """The same with no tab or line break either, so that it cannot pass for more cells or lines."""
+    return text if text.isprintable() else printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
 def size(count: float, unit: str = "B") -> str:
     """1,234,567 gives "1.23 MB"."""
     number = tqdm.format_sizeof(count)

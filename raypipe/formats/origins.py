@@ -15,10 +15,10 @@ _RECORDS = 2**40
 
 def of(parts: Any, numbers: Any) -> Ints:
     """A part is one of its unit's, and its records are numbered from 1."""
-    return np.asarray(parts, np.int64) * _RECORDS + numbers
+    return np.asarray(parts, np.int64) * _RECORDS + np.asarray(numbers, np.int64)
 
 
-def part_and_number(origin: int) -> tuple[int, int]:
+def part_and_number(origin: Any) -> tuple[Any, Any]:
     return divmod(origin, _RECORDS)
 
 

@@ -22,6 +22,7 @@ DEFAULT_KEEP = 3
 ABANDONED_SECONDS = 7 * 24 * 3600
 
 _THREADS = 16
+_RECORDS = (layout.UNIT, layout.DUPLICATES, layout.DAMAGE)
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,13 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
             version.tokenizer.file.path,
             *view_paths(version),
             *(path for unit in version.units + version.pool for path in _paths(unit)),
+            *(layout.duplicates(each.key) for each in version.duplicates),
+            *(file.path for each in version.duplicates for file in each.files),
         ]
         (needed if number in kept else retired).update(paths)
     needed |= set(map(layout.damage, needed))
 
-    patterns = (*layout.HASHED, layout.JOINED, layout.BLEND, layout.UNIT, layout.SCRATCH, layout.DAMAGE)
+    patterns = (*layout.HASHED, layout.JOINED, layout.BLEND, layout.SCRATCH, *_RECORDS)
     spare = {match[0] for pattern in patterns for match in inventory.matching(pattern)} - needed
     spare = {path for path in spare if not path.startswith(layout.LOCKS)}
     commits = filter(layout.UNIT.fullmatch, spare - retired)
@@ -92,7 +95,7 @@ def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
 
     recorded = retired | {path for paths in unpublished.values() for path in paths}
     doomed = sorted(path for path in spare - unfinished if path in recorded or _is_ours(store, path))
-    records = [path for path in doomed if layout.UNIT.fullmatch(path) or layout.DAMAGE.fullmatch(path)]
+    records = [path for path in doomed if any(pattern.fullmatch(path) for pattern in _RECORDS)]
     versions = [number for number in inventory.versions if number not in kept]
     return _Garbage(versions, sorted(set(doomed) - set(records)), records, unfinished)
 

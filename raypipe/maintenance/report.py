@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from raypipe.dataset import Dataset, Split
+from raypipe.dataset.removals import examples
 from raypipe.dataset.tracing import Tracer
 from raypipe.display.report import Lengths, report_page
 from raypipe.manifest import layout
@@ -16,6 +17,7 @@ from raypipe.storage import Location
 
 _SAMPLED_SHARDS, _SAMPLED_TOKENS = 32, 1 << 19  # for the lengths of pieces; the tokens are of each shard
 _ROWS, _NEAR_ROWS, _MAX_SOURCES, _DECODED_TOKENS = 3, 64, 12, 20_000
+_EXAMPLES = 3  # of each reason in each source
 
 
 class _Run(msgspec.Struct):
@@ -37,7 +39,8 @@ def report(store: Store, number: int | None, file: Location) -> dict[str, Any]:
         for name, split in splits.items()
         for row in _chosen_rows(split)
     ]
-    page = report_page(data.url, data.stats, lengths, _publishing_run(store, data.version), rows).encode()
+    run, removed = _publishing_run(store, data.version), examples(store, data._version, _EXAMPLES)
+    page = report_page(data.url, data.stats, lengths, run, rows, removed).encode()
     file.write(page)
     return {"output": data.url, "version": data.version, "report": str(file), "bytes": len(page)}
 

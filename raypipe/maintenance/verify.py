@@ -2,22 +2,25 @@
 
 import contextlib
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from raypipe.dataset.formats import decompressed, format_of
+from raypipe.dataset.removals import by_reason
 from raypipe.display.progress import Progress
 from raypipe.errors import DamageError, MissingFileError, StorageError, describe
-from raypipe.formats import lengths, mds, megatron
+from raypipe.formats import lengths, mds, megatron, removals
 from raypipe.maintenance.remedy import remedy
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
-from raypipe.manifest.records import MdsFile, MegatronFile, Recipe, Shard, StoredFile, Version
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import MdsFile, MegatronFile, Shard, StoredFile, Unit, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.publishing.views import wrong_views
 from raypipe.pipeline.sources.local_files import identity
@@ -51,6 +54,9 @@ def verify(store: Store, number: int | None, progress: Progress) -> dict[str, An
         problems += found
         progress.advance(size, shard.tokens)
     progress.finish()
+    units = zip(version.units, version.tokenized, strict=True)
+    for found in prefetched(lambda pair: _check_lists(store, *pair), units, threads, 2 * threads):
+        problems += found
     problems += _repeats(version)
     inventory = Inventory.of(store.root)
     views = list(wrong_views(store, version, inventory))
@@ -75,7 +81,7 @@ def verify(store: Store, number: int | None, progress: Progress) -> dict[str, An
         "shards": len(shards),
         "rows": sum(shard.rows for shard in shards),
         "tokens": sum(shard.tokens for shard in shards),
-        "bytes": sum(sizes),
+        "bytes": sum(sizes) + sum(file.bytes for unit in version.units for file in unit.lists),
         "problems": [{"file": str(store.root / each.path), "cause": each.cause} for each in problems],
         "remedy": advice if problems else None,
     }
@@ -126,6 +132,42 @@ def _read(store: Store, files: list[StoredFile]) -> tuple[dict[str, bytes], list
         except DamageError:
             problems.append(_Problem(file.path, "its content has changed since it was written", mark=True))
     return contents, problems
+
+
+def _check_lists(store: Store, unit: Unit, tokenized: Unit) -> list[_Problem]:
+    contents, problems = _read(store, list(unit.lists))
+    if problems or not unit.lists:
+        return problems
+    tables = []
+    for files, schema in ((unit.ids, removals.IDS), (unit.removed, removals.REMOVED)):
+        table = schema.empty_table()
+        for file in files:
+            try:
+                table = pa.concat_tables([table, removals.decode(contents[file.path])])
+            except Exception as error:  # any decoder's complaint about these bytes
+                return [_Problem(file.path, f"it cannot be decoded: {describe(error)}", mark=True)]
+        tables.append(table)
+    causes = _disagreements(unit, tokenized, *tables)
+    return [
+        _Problem(unit.lists[-1].path, f"for {unit.parts[0].file}, {cause}", mark=True) for cause in causes
+    ]
+
+
+def _disagreements(unit: Unit, tokenized: Unit, ids: pa.Table, removed: pa.Table) -> Iterator[str]:
+    counts, listed = unit.counts, by_reason(removed)
+    counted = Counter(counts.dropped_documents)
+    if tokenized is not unit and not tokenized.lists:  # a pool of an earlier release has only counts
+        counted -= Counter(tokenized.counts.dropped_documents)
+    for reason in sorted(counted | listed):
+        if listed[reason] != counted[reason]:
+            yield f"the list has {listed[reason]:,} removed as {reason}, and the count is {counted[reason]:,}"
+    origins = removed["origin"].to_numpy()
+    if len(np.unique(origins)) < len(origins):
+        yield "a record is listed as removed more than once"
+    if unit.ids and not counts.records - counts.bad_records <= len(ids) <= counts.records:
+        yield f"the list has {len(ids):,} ids for {counts.records:,} records"
+    if unit.ids and not np.isin(origins, ids["origin"].to_numpy()).all():
+        yield "a removed record has no id"
 
 
 def _check_shard(store: Store, recipe: Recipe, shard: Shard) -> list[_Problem]:

@@ -13,6 +13,9 @@ CARD_STAND_IN = ".huggingface.yaml"
 EXPORT = f"{STATE}/export.json"
 POOL = f"{STATE}/pool"
 LENGTHS = f"{STATE}/lengths"
+IDS = f"{STATE}/ids"
+REMOVED = f"{STATE}/removed"
+SIGNATURES = f"{STATE}/signatures"
 LOCKS = f"{STATE}/locks"
 RUNS = f"{STATE}/runs"
 VERSIONS = f"{STATE}/versions"
@@ -21,6 +24,7 @@ _OWN = re.escape(STATE)
 _HASH = "(?P<hash>[0-9a-f]{16})"
 VERSION = re.compile(rf"{_OWN}/versions/([0-9]+)\.json")
 UNIT = re.compile(rf"{_OWN}/units/([0-9a-f]{{32}})\.json")
+DUPLICATES = re.compile(rf"{_OWN}/duplicates/[0-9a-f]{{32}}\.json")
 PIN = re.compile(rf"{_OWN}/pins/([0-9]+)-(\w[\w.-]*)", re.ASCII)
 DAMAGE = re.compile(rf"{_OWN}/damaged/[0-9a-f]{{32}}")
 _STEM = r"\w+/[\w.-]+/[0-9a-f]{12}-[0-9]{3,}"
@@ -33,7 +37,9 @@ MEGATRON_INDEX = re.compile(rf"megatron/{_STEM}-{_HASH}-[0-9a-f]{{16}}\.idx")
 JOINED = re.compile(r"megatron/\w+/\.joined/[0-9a-f]{32}\.(bin|idx)")
 BLEND = re.compile(r"megatron/\w+/version-[0-9]+\.blend")
 POOL_FILE = re.compile(rf"{_OWN}/pool/(?P<tag>[0-9a-f]{{12}})-[0-9]{{3,}}-{_HASH}\.arrow")
-SIDE_FILE = re.compile(rf"{_OWN}/(lengths|origins|tokenizers)/{_HASH}\.(u32|zst|json|model)")
+SIDE_FILE = re.compile(
+    rf"{_OWN}/(lengths|origins|tokenizers|ids|removed|signatures)/{_HASH}\.(u32|zst|json|model|parquet|arrow)"
+)
 HASHED = (SHARD, MEGATRON_TOKENS, MEGATRON_INDEX, POOL_FILE, SIDE_FILE)
 SCRATCH = re.compile(
     rf"{_OWN}/staging/(raypipe-[\w.-]+\.parquet|[0-9a-f]{{32}}\.(piece|cuts))|.*/\.[0-9a-f]{{32}}\.draft"
@@ -46,6 +52,10 @@ def version(number: int) -> str:
 
 def unit(key: str) -> str:
     return f"{STATE}/units/{key}.json"
+
+
+def duplicates(key: str) -> str:
+    return f"{STATE}/duplicates/{key}.json"
 
 
 def unit_keys(paths: Iterable[str]) -> list[str]:

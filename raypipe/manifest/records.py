@@ -4,82 +4,25 @@ Released records must stay readable: a new field needs a default, and any other 
 They hold no time and no secret, so equal builds give equal bytes.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
-from raypipe.config import MdsConfig, PackingConfig, ParquetConfig
+from raypipe.config import MdsConfig, ParquetConfig
 from raypipe.errors import RaypipeError
-from raypipe.formats.columns import Columns
 from raypipe.formats.mds import MdsDetails
+from raypipe.manifest.counts import Counts
 from raypipe.manifest.layout import FORMAT_FOLDERS
-from raypipe.tokenize.spec import TokenRules
+from raypipe.manifest.recipe import FIRST_PACKING_KEYS, Recipe
+from raypipe.manifest.scalars import InnerPath, Name, Natural
 
-FORMAT = 2  # the highest that this release reads
+FORMAT = 3  # the highest that this release reads
 
-_FIRST_PACKING_KEYS = {"strategy", "seq_len", "overflow"}  # every release stores these
-
-Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-# No part may be empty or "..", so a record cannot point outside its dataset.
-InnerPath = Annotated[str, Meta(pattern=r"\A\.?\w[\w.-]*(/\w[\w.-]*)*\Z")]
-Name = Annotated[str, Meta(pattern=r"\A\w[\w.-]*\Z")]  # becomes a folder
 # What became of a published input. One that is renamed is still read, by another name or in another source.
 Fate = Literal["deleted", "changed", "renamed"]
-
-
-class Quota(Struct, frozen=True):
-    """What is sampled from a split."""
-
-    measure: Literal["rows", "tokens"]
-    amount: Natural
-    weights: dict[str, float]  # by source; with none, each gives in proportion to what it has
-
-
-class Recipe(Struct, frozen=True, dict=True, omit_defaults=True):
-    """Every setting that changes the output. Sections are kept as they appear in a config."""
-
-    tokenizer: TokenRules
-    packing: dict[str, Any]
-    formats: dict[str, dict[str, Any]]  # each format's settings
-    splits: dict[Name, float]
-    seed: int
-    sources: dict[str, dict[str, Any]]  # how each is read, not where it is
-    split_packing: dict[str, dict[str, Any]] = {}  # where it differs from `packing`
-    quotas: dict[str, Quota] = {}  # by split
-    own_columns: Columns | None = field(default=None, name="columns")  # None for the plain three
-    chat_template: str | None = None  # its fingerprint
-    preset: str | None = None
-    rebuilds: Natural = 0  # so far. It is in each unit's key, so that a rebuild reuses nothing from before it
-
-    @cached_property
-    def packings(self) -> dict[str, PackingConfig]:
-        """By split."""
-        return {
-            name: PackingConfig.checked(self.split_packing.get(name, self.packing)) for name in self.splits
-        }
-
-    @property
-    def columns(self) -> Columns:
-        return self.own_columns or Columns(self.tokenizer.dtype)
-
-    @property
-    def needs_selection(self) -> bool:
-        """Whether some setting must see all documents before any row can be written."""
-        return bool(self.quotas)
-
-    @property
-    def format(self) -> int:
-        """The lowest that holds it, so that earlier releases read what they can and refuse the rest."""
-        is_plain = self.packing.keys() == _FIRST_PACKING_KEYS and self.formats.keys() <= {"parquet", "mds"}
-        additions = (self.split_packing, self.quotas, self.own_columns, self.preset)
-        return 1 if is_plain and not any(additions) else 2
-
-    @property
-    def mds(self) -> MdsConfig:
-        return MdsConfig.checked(self.formats["mds"])
 
 
 class Part(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -111,7 +54,10 @@ class MegatronFile(StoredFile, frozen=True):
 
 
 class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Some rows, once in each format. In a pool, the rows that can be sampled from some documents."""
+    """Some rows, once in each format. In a pool, the rows that can be sampled from some documents.
+
+    A pool that waits for dedup counts each document as a row.
+    """
 
     split: str
     rows: Natural
@@ -124,6 +70,8 @@ class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
     pool: StoredFile | None = None
     origins: StoredFile | None = None  # the record that each document or piece came from
     other_formats: dict[str, StoredFile] = {}  # those that have no field above
+    signatures: StoredFile | None = None  # in a pool, for dedup
+    sketches: StoredFile | None = None
 
     def with_formats(self, files: Mapping[str, StoredFile]) -> "Shard":
         others = {name: file for name, file in files.items() if name not in self.__struct_fields__}
@@ -145,71 +93,8 @@ class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
     def files(self) -> list[StoredFile]:
         side_files = (self.megatron.index, self.megatron.pieces) if self.megatron else ()
         files = (self.lengths, *self.formats.values(), *side_files, self.pool, self.origins)
+        files += (self.signatures, self.sketches)
         return list({file.path: file for file in files if file}.values())
-
-
-class Counts(Struct, omit_defaults=True, gc=False):
-    """What went in and what was left out. What was written is counted in the shards."""
-
-    records: Natural = 0
-    bad_records: Natural = 0
-    null_documents: Natural = 0
-    empty_documents: Natural = 0
-    overflow_documents: Natural = 0
-    truncated_documents: Natural = 0
-    reference_documents: Natural = 0  # sent past the fast engine by its guard
-    text_bytes: Natural = 0
-    text_tokens: Natural = 0
-    special_tokens: Natural = 0
-    overflow_tokens: Natural = 0
-    truncated_tokens: Natural = 0
-    short_documents: Natural = 0
-    short_tokens: Natural = 0
-    tail_documents: Natural = 0
-    tail_tokens: Natural = 0
-    unsampled_documents: Natural = 0
-    unsampled_tokens: Natural = 0
-    repeated_tokens: Natural = 0  # the second and later copies, where windows overlap
-    special_text_messages: Natural = 0  # messages of conversations that spell a special token
-    dropped: dict[str, Natural] = {}  # documents, by the reasons of steps that have no field above
-
-    def drop(self, reason: str, documents: int) -> None:
-        """Counts documents that are left out before they have tokens."""
-        if reason == "null":
-            self.null_documents += documents
-        elif reason == "empty":
-            self.empty_documents += documents
-        elif documents:
-            self.dropped[reason] = self.dropped.get(reason, 0) + documents
-
-    @property
-    def dropped_documents(self) -> dict[str, int]:
-        always = {
-            "null": self.null_documents,
-            "empty": self.empty_documents,
-            "overflow": self.overflow_documents,
-        }
-        own = always | self._dropped_if_asked("documents")
-        return own | {reason: own.get(reason, 0) + count for reason, count in self.dropped.items()}
-
-    @property
-    def dropped_tokens(self) -> dict[str, int]:
-        always = {"truncated": self.truncated_tokens, "overflow": self.overflow_tokens}
-        return always | self._dropped_if_asked("tokens")
-
-    def _dropped_if_asked(self, what: str) -> dict[str, int]:
-        counts = {reason: getattr(self, f"{reason}_{what}") for reason in ("short", "tail", "unsampled")}
-        return {reason: count for reason, count in counts.items() if count}
-
-    @classmethod
-    def total(cls, counts: Iterable[Self]) -> Self:
-        counts = list(counts)
-        columns = zip(*(msgspec.structs.astuple(each)[:-1] for each in counts), strict=True)
-        sums: list[Any] = list(map(sum, columns))
-        total = cls(*sums)
-        for reason, documents in sorted(pair for each in counts for pair in each.dropped.items()):
-            total.drop(reason, documents)
-        return total
 
 
 class BadRecord(Struct, frozen=True):
@@ -232,6 +117,9 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     bad_records: tuple[BadRecord, ...] = ()  # the first few
     null_columns: tuple[str, ...] = ()  # the kept columns for which no document had a value
     revision: Natural = 0  # of the rules that made its rows; see pipeline.planning.corrections
+    ids: tuple[StoredFile, ...] = ()  # of its records, if the source has an id field
+    removed: tuple[StoredFile, ...] = ()  # they list the documents that were left out
+    excluded: str = ""  # the fingerprint of the origins that the exclusion list named, if any
 
     @property
     def is_repacked(self) -> bool:
@@ -239,7 +127,12 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def files(self) -> list[StoredFile]:
-        return [file for shard in self.shards for file in shard.files]
+        return [*(file for shard in self.shards for file in shard.files), *self.lists]
+
+    @property
+    def lists(self) -> tuple[StoredFile, ...]:
+        """The files that belong to no shard."""
+        return self.ids + self.removed
 
     @property
     def content(self) -> list[Shard]:
@@ -277,6 +170,20 @@ class Selection(Struct, frozen=True):
     rows: tuple[tuple[Natural, ...], ...]  # for each unit of the pool, how many each of its shards gives
 
 
+class Duplicates(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The result of the dedup pass for one unit: what it repeats of itself and of those that outrank it."""
+
+    key: str
+    removed: tuple[StoredFile, ...] = ()
+    remaining: tuple[Shard, ...] = ()  # with quotas: each shard of the pool, with the rows that it now makes
+    repeated_ids: Natural = 0
+    repeated_id: str | None = None  # the first of them
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [*self.removed, *(shard.lengths for shard in self.remaining)]
+
+
 class StoredTokenizer(Struct, frozen=True):
     name: str
     file: StoredFile
@@ -292,11 +199,10 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
     new_units: Natural  # those that the version before did not have
     ignored_files: dict[str, str]  # why each was passed over
     loader: dict[str, Any] = {}  # defaults for those who read it
-    pool: tuple[
-        Unit, ...
-    ] = ()  # with quotas, the units that `units` were sampled from. Only builds read them
+    pool: tuple[Unit, ...] = ()  # with quotas or dedup, what `units` were selected from. Only builds read it
     selection: Selection | None = None  # what was taken from the pool
     superseded: dict[str, Natural] = {}  # documents of the version before, by the Fate of their inputs
+    duplicates: tuple[Duplicates, ...] = ()  # with dedup or an id field, one for each unit
 
     def check(self) -> None:
         """Raises ValueError where the parts of a decoded record do not fit together."""
@@ -306,7 +212,7 @@ class Version(Struct, frozen=True, dict=True, omit_defaults=True):
         if not (splits and recipe.formats):
             raise ValueError("it has no split, or no format")
         if not all(
-            each.keys() >= _FIRST_PACKING_KEYS for each in (recipe.packing, *recipe.split_packing.values())
+            each.keys() >= FIRST_PACKING_KEYS for each in (recipe.packing, *recipe.split_packing.values())
         ):
             raise ValueError("its packing is incomplete")
         MdsConfig.checked(recipe.formats.get("mds", {}))

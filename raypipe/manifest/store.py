@@ -1,12 +1,14 @@
 """Reads and writes the records and files of one dataset."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
 
-from raypipe.errors import ConfigError, DamageError, MissingFileError, RaypipeError
+from raypipe.errors import ConfigError, DamageError, InputChangedError, MissingFileError, RaypipeError
 from raypipe.hashing import digest
 from raypipe.manifest import layout
 from raypipe.manifest.records import FORMAT, StoredFile, Version
@@ -91,12 +93,28 @@ class Store:
         return file
 
     def get(self, file: StoredFile) -> bytes:
-        data = (self.root / file.path).read()
-        if digest(data) != file.digest:
-            raise DamageError(
-                f"{self.root / file.path} is damaged: its content has changed since it was written."
-            )
+        try:
+            data = (self.root / file.path).read()
+            if digest(data) != file.digest:
+                raise DamageError(
+                    f"{self.root / file.path} is damaged: its content has changed since it was written."
+                )
+        except (DamageError, MissingFileError) as error:
+            vars(error)["stored"] = self.root, file.path
+            raise
         return data
+
+    @contextlib.contextmanager
+    def marking_damage(self) -> Iterator[None]:
+        """For a build. Its next plan makes a unit again if a file of it is gone or marked."""
+        try:
+            yield
+        except (DamageError, MissingFileError) as error:
+            root, path = vars(error).get("stored", (None, ""))
+            if root is not self.root:
+                raise
+            (self.root / layout.damage(path)).write(path.encode())
+            raise InputChangedError(str(error)) from error
 
 
 def named(stem: str, extension: str, data: bytes | memoryview) -> StoredFile:

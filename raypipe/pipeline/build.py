@@ -9,6 +9,7 @@ from raypipe.display.progress import Progress
 from raypipe.errors import InputChangedError, RaypipeError, StorageError
 from raypipe.pipeline.executors import Executors
 from raypipe.pipeline.passes import run_passes
+from raypipe.pipeline.planning.exclusions import unmatched_note
 from raypipe.pipeline.planning.plan import BuildPlan
 from raypipe.pipeline.planning.prepare import Setup
 from raypipe.pipeline.publishing.output import check_output
@@ -110,4 +111,6 @@ class _Build:
             write_views(
                 self._store, published.version, published.inventory, progress.say, recheck=self._rebuild
             )
+        if job.exclude and published.version is not previous:
+            plan.notes.extend(unmatched_note(job, published.version))
         return plan, published

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from raypipe.errors import DeniedError
 from raypipe.manifest import layout
-from raypipe.manifest.records import Counts
+from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.pipeline.documents.reading import UnitReader
 from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.readers.base import Raw, ReadRequest
@@ -24,7 +24,7 @@ _RECORD_BYTES = 8  # counted for each, so that a chunk of blank lines ends too
 
 
 def run_decompress(job: Job, task: DecompressTask, context: Context) -> ChunkList:
-    reader = UnitReader(job, task, Counts())
+    reader = UnitReader(job, task, Ledger(job), context.watch)
     (whole,), (request,) = task.parts, reader.requests
 
     def write(chunk: tuple[int, Raw]) -> tuple[int, int]:

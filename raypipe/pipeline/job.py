@@ -1,11 +1,13 @@
 """What a task is given besides its own description."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from raypipe.manifest.records import Recipe
+from raypipe.manifest.id_list import IdList
+from raypipe.manifest.recipe import Recipe
 from raypipe.manifest.store import Store
+from raypipe.pipeline.steps.base import Step
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.spec import TokenizerSpec
 
@@ -22,6 +24,8 @@ class Job:
     loader: dict[str, Any]  # defaults to publish with the rows
     max_bad_share: float | None
     unit_bytes: int
+    steps: Mapping[str, tuple[Step, ...]]  # by source
+    exclude: IdList
 
 
 def _ignore(_: str) -> None:

@@ -1,8 +1,10 @@
 """A build is these passes, in this order. Start reading here.
 
-    [decompress] -> documents ----------------> [select] -> pack -> publish
-                    read > steps > tokenize      quotas     rows, shards
-                    |___ one task with pack, when there is no select ___|
+    [decompress] -> documents ----------------------> [dedup] -> [select] -> pack -> publish
+                    read > steps > tokenize > sign    a shuffle   quotas     rows, shards
+                    |_________ one task with pack, without dedup and quotas ___________|
+
+`exclude` stands in for `documents` where a unit of the pool only has to lose some documents.
 
 `tasks.py` has each pass's task type and cache key, and `runner.py` runs any of them.
 """
@@ -10,9 +12,11 @@
 from functools import partial
 
 from raypipe.manifest import layout
-from raypipe.manifest.records import Selection, Unit
+from raypipe.manifest.records import Duplicates, Selection, Unit
 from raypipe.pipeline.decompress import discard_chunks, run_decompress
+from raypipe.pipeline.dedup.rounds import partitions, run_round
 from raypipe.pipeline.documents.run import run_documents, write_pool
+from raypipe.pipeline.exclude import run_exclude
 from raypipe.pipeline.pack import run_pack, write_rows
 from raypipe.pipeline.planning.plan import BuildPlan
 from raypipe.pipeline.planning.reuse import Reuse
@@ -22,13 +26,15 @@ from raypipe.pipeline.selection.quotas import run_select
 from raypipe.pipeline.tasks import (
     ChunkList,
     DecompressTask,
+    DedupTask,
     DocumentsTask,
+    ExcludeTask,
     PackTask,
     Published,
     PublishTask,
     SelectTask,
 )
-from raypipe.pipeline.worker import Pass
+from raypipe.pipeline.worker import Pass, Shuffle
 
 DECOMPRESS: Pass[DecompressTask, ChunkList] = Pass(
     "decompress", run_decompress, Reuse.chunk_lists, "decompressing", "large file", layout.chunk_list
@@ -39,6 +45,10 @@ DOCUMENTS: Pass[DocumentsTask, Unit] = Pass(
 DOCUMENTS_AND_PACK: Pass[DocumentsTask, Unit] = Pass(
     "documents", partial(run_documents, write_rows), Reuse.units, "building", "unit", layout.unit
 )
+EXCLUDE: Pass[ExcludeTask, Unit] = Pass(
+    "exclude", run_exclude, Reuse.units, "excluding from", "unit", layout.unit
+)
+DEDUP = Shuffle("dedup", partitions, run_round, Reuse.duplicates, "comparing", layout.duplicates)
 SELECT: Pass[SelectTask, Selection] = Pass("select", run_select, Reuse.selections, "selecting")
 PACK: Pass[PackTask, Unit] = Pass("pack", run_pack, Reuse.packed_units, "packing", "unit", layout.unit)
 PUBLISH: Pass[PublishTask, Published] = Pass("publish", run_publish, Reuse.versions, "publishing")
@@ -50,14 +60,18 @@ def run_passes(runner: Runner, plan: BuildPlan) -> Published:
 
     chunk_lists = runner.run(DECOMPRESS, plan.large_files, meanwhile=(documents, plan.ready_tasks))
     chunks = dict(zip((task.key for task in plan.large_files), chunk_lists, strict=True))
+    runner.run(EXCLUDE, plan.exclusions)
     units = runner.run(documents, plan.with_chunks(chunks))
+    duplicates: list[Duplicates] = runner.shuffle(DEDUP, DedupTask.for_each(recipe, units))
 
     pool, selection = [], None
     if recipe.needs_selection:
-        pool, select = units, SelectTask.of(recipe, units)
-        (selection,) = runner.run(SELECT, [select])
-        units = runner.run(PACK, select.followers(recipe, selection.rows))
+        pool, select = units, SelectTask.of(recipe, units, duplicates)
+        if recipe.quotas:
+            (selection,) = runner.run(SELECT, [select])
+        units = runner.run(PACK, select.followers(recipe, selection))
 
     discard_chunks(job, plan.large_files, chunks)
-    (published,) = runner.run(PUBLISH, [publish_task(job, plan, units, pool, selection, runner.has_built)])
+    task = publish_task(job, plan, units, pool, duplicates, selection, runner.has_built)
+    (published,) = runner.run(PUBLISH, [task])
     return published

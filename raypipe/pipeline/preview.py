@@ -11,15 +11,15 @@ from typing import Any
 from raypipe.config import Config
 from raypipe.display.progress import Progress
 from raypipe.manifest.records import Unit, Version
-from raypipe.pipeline.estimate import estimate
+from raypipe.pipeline.estimate import estimate, summed
 from raypipe.pipeline.job import Context, Job
-from raypipe.pipeline.passes import PACK, SELECT
+from raypipe.pipeline.passes import DEDUP, PACK, SELECT
 from raypipe.pipeline.planning.plan import BuildPlan
 from raypipe.pipeline.planning.prepare import Setup
 from raypipe.pipeline.planning.reuse import with_finished
 from raypipe.pipeline.publishing.output import check_output
 from raypipe.pipeline.publishing.publish import has_settings
-from raypipe.pipeline.tasks import DecompressTask, InputTask, SelectTask, Task, WorkerTask
+from raypipe.pipeline.tasks import DecompressTask, DedupTask, InputTask, SelectTask, Task, WorkerTask
 from raypipe.timing import Stopwatch
 
 _LISTED = 100
@@ -33,16 +33,16 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
         previous = check_output(setup.job.store, setup.job.recipe, rebuild)
         job, plan = setup.plan(previous, rebuild, scratch, Stopwatch())
         progress.stage("Sampling")
-        is_selected = job.recipe.needs_selection and not plan.tasks  # otherwise that cannot be known yet
-        units, by_source = _packed(job, plan) if is_selected else plan.outlook, defaultdict(list)
+        packed = _packed(job, plan)
+        units, by_source = packed or plan.outlook, defaultdict(list)
         for unit in units:
             by_source[unit.source].append(unit)
         sources = {name: _source(job, own) for name, own in sorted(by_source.items())}
-    totals = {key: sum(source[key] for source in sources.values()) for key in next(iter(sources.values()))}
+    totals = summed(list(sources.values()))
     workers = 1 if config.executor == "in_process" else config.ray.workers or os.cpu_count() or 1
     published = [unit.key for unit in previous.tokenized] if previous else []
     number = previous.number if previous else 0
-    is_same = previous and not plan.checked and _is_published(previous, job, units, is_selected)
+    is_same = previous and not plan.checked and _is_published(previous, job, units, bool(packed))
     scale = math.ceil(len(plan.tasks) / _MAX_UNITS)
     at_once = (
         workers
@@ -62,16 +62,23 @@ def preview(config: Config, rebuild: bool) -> dict[str, Any]:
         "notes": plan.notes,
         "deleted_files": plan.deleted,
         "quotas": {split: {quota.measure: quota.amount} for split, quota in job.recipe.quotas.items()},
+        "dedup": job.recipe.dedup and job.recipe.dedup.mode,
         "on_deleted_input": config.on_deleted_input,
         "ignored_files": plan.ignored_files,
         "suggested_unit_bytes": scale * int(config.unit_bytes) if scale > 1 else None,
     }
 
 
-def _packed(job: Job, plan: BuildPlan) -> Sequence[Unit | WorkerTask]:
-    """The units of the pack pass, or the tasks for them, once the pool is whole."""
-    select = SelectTask.of(job.recipe, [unit for unit in plan.outlook if isinstance(unit, Unit)])
-    tasks = select.followers(job.recipe, SELECT.run(job, select, Context()).rows)
+def _packed(job: Job, plan: BuildPlan) -> Sequence[Unit | WorkerTask] | None:
+    """The units of the pack pass, or the tasks for them, if there is one and what it needs is known."""
+    if not job.recipe.needs_selection or plan.tasks:
+        return None
+    pool = [unit for unit in plan.outlook if isinstance(unit, Unit)]
+    comparisons = DedupTask.for_each(job.recipe, pool) if job.recipe.dedup else []
+    if len(found := DEDUP.finished(plan.reuse, comparisons)) < len(comparisons):
+        return None
+    select = SelectTask.of(job.recipe, pool, [found[task.key] for task in comparisons])
+    tasks = select.followers(job.recipe, SELECT.run(job, select, Context()) if job.recipe.quotas else None)
     return with_finished(tasks, PACK.finished(plan.reuse, tasks))
 
 

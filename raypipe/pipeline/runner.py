@@ -11,13 +11,13 @@ from raypipe.errors import InputChangedError, RaypipeError
 from raypipe.manifest import layout
 from raypipe.manifest.records import Unit
 from raypipe.pipeline.executors import Executors
-from raypipe.pipeline.executors.base import Failure, Report
+from raypipe.pipeline.executors.base import Executor, Failure, Report
 from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.planning.reuse import Reuse
 from raypipe.pipeline.publishing.views import write_stand_in
 from raypipe.pipeline.runs import Run
-from raypipe.pipeline.tasks import InputTask, Task, WorkerTask
-from raypipe.pipeline.worker import MAX_CRASHES, Pass, R, T, run_task
+from raypipe.pipeline.tasks import DedupTask, InputTask, Task, WorkerTask
+from raypipe.pipeline.worker import MAX_CRASHES, Pass, R, Shuffle, T, run_task, run_turn
 
 _RETRIES = 2 * MAX_CRASHES  # with room for workers that die before a task can count it
 
@@ -50,7 +50,25 @@ class Runner:
                 self._on_driver(pass_, pending)
         return [self._results[each.key] if isinstance(each, Task) else each for each in tasks]
 
-    def _pending(self, pass_: Pass[Any, Any], tasks: Sequence[Any]) -> list[Any]:
+    def shuffle(self, pass_: Shuffle, tasks: Sequence[DedupTask]) -> list[Any]:
+        """Gives each task's result. Those that are finished take part, for the others to be compared with."""
+        if pending := self._pending(pass_, tasks):
+            job, first = self.job, pass_.partitions(self.job, tasks, self._results)
+            executor = self._begin(sum(task.work_bytes for task in tasks))
+            self._progress.say(f"{pass_.verb.capitalize()} {plural(len(pending), 'unit')} {executor.where}")
+            reports = executor.shuffle(partial(run_turn, pass_, job), first, _RETRIES)
+            self._progress.stage(pass_.verb.capitalize())
+            with self._run.stages(pass_.name), contextlib.closing(reports):
+                for report in reports:
+                    self._run.count(report)
+                    if isinstance(outcome := report.outcome, Failure):
+                        kind = InputChangedError if outcome.input_changed else RaypipeError
+                        raise kind(outcome.message) from outcome.cause
+                    self._results |= outcome
+                    self._clear_damage_marks(file.path for each in outcome.values() for file in each.files)
+        return [self._results[task.key] for task in tasks]
+
+    def _pending(self, pass_: Pass[Any, Any] | Shuffle, tasks: Sequence[Any]) -> list[Any]:
         unknown = [task for task in tasks if isinstance(task, Task) and task.key not in self._results]
         with self._run.stages("plan"):
             self._results |= pass_.finished(self._reuse, unknown)
@@ -62,16 +80,21 @@ class Runner:
             for task in tasks:
                 self._results[task.key] = pass_.run(self.job, task, Context(say=self._progress.say))
 
-    def _on_workers(self, work: Sequence[_Work]) -> None:
-        job, run, progress = self.job, self._run, self._progress
-        tasks: dict[str, WorkerTask] = {task.key: task for _, own in work for task in own}
+    def _begin(self, work_bytes: int) -> Executor:
+        job, run = self.job, self._run
         # First of all writes: it marks the folder as ours, and finds out early if we may not write.
         run.store(job.store.root, run.record("running"))
         run.owns_output = True
         if not self._reuse.previous:
             write_stand_in(job.store, job.recipe)
-        executor = self._executors.choose(sum(task.work_bytes for task in tasks.values()))
+        executor = self._executors.choose(work_bytes)
         run.executor = executor.name
+        return executor
+
+    def _on_workers(self, work: Sequence[_Work]) -> None:
+        job, run, progress = self.job, self._run, self._progress
+        tasks: dict[str, WorkerTask] = {task.key: task for _, own in work for task in own}
+        executor = self._begin(sum(task.work_bytes for task in tasks.values()))
         doing = " and ".join(f"{pass_.verb} {plural(len(own), pass_.noun)}" for pass_, own in work)
         function = partial(run_task, {type(own[0]): pass_ for pass_, own in work}, job, run.id)
         with _staged(tasks.values()):

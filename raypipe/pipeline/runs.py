@@ -33,7 +33,7 @@ class Run:
         self._metrics.update(report.metrics)
         if self.executor == "in_process":  # its retries are among the driver's
             self._earlier_retries += int(report.metrics["storage_retries"])
-        if not isinstance(report.outcome, Failure):
+        if report.key and not isinstance(report.outcome, Failure):  # a round of a shuffle has no key
             self._nodes[report.node] += 1
         if isinstance(report.outcome, Unit):
             self.built.add(report.key)

@@ -13,7 +13,9 @@ from raypipe.pipeline.executors.base import Attempt, Failure, Report
 from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.planning.reuse import Reuse
 from raypipe.pipeline.tasks import DocumentsTask, Task, WorkerTask
+from raypipe.prefetch import prefetched
 from raypipe.storage import faults
+from raypipe.timing import Stopwatch
 
 T = TypeVar("T", bound=Task)
 R = TypeVar("R")
@@ -31,27 +33,36 @@ class Pass(Generic[T, R]):
     record: Callable[[str], str] | None = None  # where a key's result goes, unless the version holds it
 
 
+@dataclass(frozen=True)
+class Shuffle:
+    """A pass whose tasks need each other's data. Partitions of them exchange it in rounds."""
+
+    name: str
+    partitions: Callable[[Job, Sequence[Any], Mapping[str, Any]], Sequence[Any]]  # each one's first message
+    run: Callable[[Job, Sequence[Any]], tuple[dict[int, list[Any]], Sequence[Any]]]  # messages, and results
+    finished: Callable[[Reuse, Sequence[Any]], Mapping[str, Any]]
+    verb: str
+    record: Callable[[str], str]
+
+
 def run_task(
     passes: Mapping[type, Pass[Any, Any]], job: Job, run_id: str, task: WorkerTask, attempt: Attempt
 ) -> Report:
-    """Runs and commits a task. An error comes back as a value, since Ray Data would wrap and log it."""
+    """Runs and commits a task."""
     pass_, context, retries = passes[type(task)], Context(on_file=attempt.on_file), faults.retries
-    try:
+
+    def run() -> Any:
         _check_worker(job, run_id, attempt)
         outcome = pass_.run(job, task, context)
         if isinstance(outcome, Unit):
             outcome.check_accounts()
         if pass_.record:
-            # It replaces an earlier record: a task runs again only if that one, or a file of it, is bad.
+            # It replaces an earlier record: a task runs again only if that one no longer holds.
             with context.watch("write"):
                 (job.store.root / pass_.record(task.key)).write(msgspec.json.encode(outcome))
-    except RaypipeError as error:
-        outcome = Failure.of(str(error), error)
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # a panic in a Rust library is not an Exception
-        message = f"{task.place}: the unit failed with {type(error).__name__}: {describe(error)}"
-        outcome = Failure.of(message, error)
+        return outcome
+
+    outcome = _outcome(run, job, f"{task.place}: the unit")
     seconds = dict(context.watch.seconds)
     metrics = {
         "worker_crashes": attempt.crashes,
@@ -60,6 +71,40 @@ def run_task(
         **_amounts(task, outcome),
     }
     return Report(task.key, task.source, outcome, attempt.node, seconds, metrics)
+
+
+def run_turn(
+    pass_: Shuffle, job: Job, inbox: list[Any], attempt: Attempt
+) -> tuple[dict[int, list[Any]], Report]:
+    """Runs one partition's round, and commits its results. The report has them by key."""
+    watch, retries, outgoing = Stopwatch(), faults.retries, dict[int, list[Any]]()
+
+    def commit(result: Any) -> tuple[str, Any]:
+        (job.store.root / pass_.record(result.key)).write(msgspec.json.encode(result))
+        return result.key, result
+
+    def run() -> dict[str, Any]:
+        with watch(pass_.name):
+            messages, results = pass_.run(job, inbox)
+            outgoing.update(messages)
+            return dict(prefetched(commit, results, threads=8, depth=8))
+
+    outcome = _outcome(run, job, f"The {pass_.name} pass")
+    metrics = {"storage_retries": float(faults.retries - retries)}
+    return outgoing, Report("", "", outcome, attempt.node, dict(watch.seconds), metrics)
+
+
+def _outcome(run: Callable[[], Any], job: Job, subject: str) -> Any:
+    """An error comes back as a value, since Ray Data would wrap and log it."""
+    try:
+        with job.store.marking_damage():
+            return run()
+    except RaypipeError as error:
+        return Failure.of(str(error), error)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in a Rust library is not an Exception
+        return Failure.of(f"{subject} failed with {type(error).__name__}: {describe(error)}", error)
 
 
 def _check_worker(job: Job, run_id: str, attempt: Attempt) -> None:

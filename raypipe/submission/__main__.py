@@ -4,12 +4,15 @@ import contextlib
 import json
 import sys
 import traceback
+from pathlib import Path
 
 from raypipe.config import load_config
+from raypipe.config.load import parse_config
 from raypipe.errors import ConfigError, RaypipeError, describe, scrub
 from raypipe.pipeline.build import run_build
 from raypipe.pipeline.executors.ray_cluster import connected
 from raypipe.submission.follow import RESULT
+from raypipe.submission.request import with_functions
 
 
 def main(path: str, *flags: str) -> int:
@@ -17,7 +20,8 @@ def main(path: str, *flags: str) -> int:
     # The result is printed before leaving Ray, so that nothing in its shutdown can take it away.
     with contextlib.ExitStack() as stack:
         try:
-            config = load_config(path)
+            settings = parse_config(path, Path(path).read_bytes())
+            config = load_config(with_functions(settings, Path(path).parent))
             stack.enter_context(connected(config.ray))
             data = run_build(config, "--rebuild" in flags, show_progress=True)
             result, status = {"stats": {"output": data.url, **data.stats}}, 0

@@ -70,6 +70,8 @@ class JobsApi:
         """Sends this very code, so the nodes need only its dependencies."""
         with tempfile.TemporaryDirectory(prefix="raypipe-") as folder:
             Path(folder, "job.yaml").write_bytes(yaml.safe_dump(request.settings, encoding="utf-8"))
+            for name, content in request.files.items():
+                Path(folder, name).write_bytes(content)
             environment = {"working_dir": folder, "py_modules": [str(_PACKAGE)], "excludes": ["__pycache__"]}
             if request.requirements:
                 environment["pip"] = request.requirements

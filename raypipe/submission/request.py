@@ -1,11 +1,13 @@
 """What goes to the cluster. The Jobs API shows it to anyone who can reach it, so it holds no secret."""
 
 import os
+import pickle
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +15,8 @@ from pydantic import BaseModel
 from raypipe.config import Config
 from raypipe.errors import ConfigError, redact
 from raypipe.hashing import fingerprint
+from raypipe.pipeline.steps import make_step
+from raypipe.pipeline.steps.python import Python
 
 # Options that only say who we are. The nodes have credentials of their own, so these can be left out.
 _CREDENTIALS = re.compile(
@@ -21,6 +25,12 @@ _CREDENTIALS = re.compile(
 )
 # Options that may be secret and also do something else, such as choosing the key that encrypts the output.
 _SENSITIVE = re.compile(r"secret|token|pass|auth|cookie|header|credential|connection_string|key$", re.I)
+# Of a function's options, which may well be called eos_token or text_key.
+_SECRET_OPTION = re.compile(
+    r"(.*_)?(secret|password|credentials?|authorization|(api|access|secret|private)_?key)"
+    r"|((.*_)?(hf|hub|api|auth|access|session|bearer)_)?token",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class JobRequest:
     rebuild: bool
     requirements: list[str]  # for Ray to install on each node
     withheld: list[str]  # the credentials that were left out, by key
+    files: dict[str, bytes] = field(repr=False)  # the functions, under names that follow their code
 
     @property
     def name(self) -> str:
@@ -40,24 +51,73 @@ def make_request(config: Config, rebuild: bool, install: bool) -> JobRequest:
     settings = _given(config)
     settings.get("ray", {}).pop("address", None)  # the job uses the cluster that it runs on
     withheld: list[str] = []
-    for prefix, section in [("", settings), *((f"sources.{n}.", s) for n, s in settings["sources"].items())]:
+    for prefix, section in {"": settings, **_sources(settings)}.items():
         withheld += _withhold(section.get("storage_options"), f"{prefix}storage_options")
     # The job starts in a temporary folder, where a relative output would be lost.
     settings["output"] = _absolute(config.output)
     for key, value in (settings.get("tokenizer") or {}).items():
         if key in ("name", "chat_template") and value and os.path.exists(os.path.expanduser(value)):
             settings["tokenizer"][key] = _absolute(value)
-    for name, source in settings["sources"].items():
+    if isinstance(config.exclude, str):
+        settings["exclude"] = _absolute(config.exclude)
+    for prefix, source in _sources(settings).items():
         if source.get("path"):
             source["path"] = list(map(_absolute, source["path"]))
         elif not isinstance(source["dataset"], str):
-            raise ConfigError(
-                f"sources.{name}: a Dataset object cannot be sent. Save it where the nodes can."
-            )
+            raise ConfigError(f"{prefix[:-1]}: a Dataset object cannot be sent. Save it where the nodes can.")
         elif os.path.exists(os.path.expanduser(source["dataset"])):
             source["dataset"] = _absolute(source["dataset"])
-    _check_values(settings, "")
-    return JobRequest(settings, rebuild, requirements() if install else [], withheld)
+    files = _take_functions(settings)
+    is_listed = not isinstance(config.exclude, str)  # ids are often URLs, and their queries are no secret
+    _check_values(settings | ({"exclude": None} if is_listed else {}), "")
+    return JobRequest(settings, rebuild, requirements() if install else [], withheld, files)
+
+
+def with_functions(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """On the cluster: the settings, with each function in place of the name of its file."""
+    for _, entry in _python_steps(settings):
+        entry["python"]["function"] = pickle.loads((folder / entry["python"]["function"]).read_bytes())
+    return settings
+
+
+def _sources(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """With the evaluation sets, by the start of their keys."""
+    against = (settings.get("decontaminate") or {}).get("against", ())
+    sources = {f"sources.{name}.": source for name, source in settings["sources"].items()}
+    return sources | {f"decontaminate.against.{at}.": source for at, source in enumerate(against)}
+
+
+def _python_steps(settings: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for prefix, section in {"": settings, **_sources(settings)}.items():
+        for at, entry in enumerate(section.get("steps", ())):
+            if "python" in entry:
+                yield f"{prefix}steps.{at}", entry
+
+
+def _take_functions(settings: dict[str, Any]) -> dict[str, bytes]:
+    files = {}
+    for place, entry in _python_steps(settings):
+        step = make_step(entry, place)
+        assert isinstance(step, Python)
+        if isinstance(entry["python"], Mapping):
+            _check_options(entry["python"].get("options"), f"{step.key}.options")
+        files[name := f"{step.package.digest}.pickle"] = pickle.dumps(step.package)
+        own = step.settings.model_dump(exclude={"options"}, exclude_defaults=True)
+        entry.update(name=step.name, python=own | {"function": name})
+    return files
+
+
+def _check_options(value: Any, where: str) -> None:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            _check_options(item, f"{where}.{key}")
+    elif isinstance(value, str) and (
+        _SECRET_OPTION.fullmatch(where.rpartition(".")[2]) or redact(value) != value
+    ):
+        raise ConfigError(
+            f"{where} may be secret, and the Jobs API would show it. "
+            "Let the function read it from the nodes' environment instead."
+        )
 
 
 def requirements() -> list[str]:
@@ -72,7 +132,10 @@ def requirements() -> list[str]:
 def _given(value: Any) -> Any:
     """Only what was set, as plain data."""
     if isinstance(value, BaseModel):
-        return {key: _given(getattr(value, key)) for key in sorted(value.model_fields_set)}
+        given = {key: getattr(value, key) for key in sorted(value.model_fields_set)}
+        return {
+            key: list(map(_step, each)) if key == "steps" else _given(each) for key, each in given.items()
+        }
     if type(value) is dict:
         return {key: _given(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -82,6 +145,11 @@ def _given(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _step(entry: dict[str, Any]) -> dict[str, Any]:
+    """A function's options must reach it as they are."""
+    return dict(entry) if "python" in entry else _given(entry)
 
 
 def _absolute(path: str) -> str:

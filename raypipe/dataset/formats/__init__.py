@@ -6,7 +6,8 @@ from raypipe.config.formats import OUTPUT_FORMATS
 from raypipe.dataset.formats.base import ShardFormat
 from raypipe.errors import RaypipeError
 from raypipe.formats.zstd import zstd
-from raypipe.manifest.records import Recipe, Shard, StoredFile
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Shard, StoredFile
 from raypipe.manifest.store import Store
 
 

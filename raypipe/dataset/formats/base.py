@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from raypipe.manifest.records import Recipe, Shard, StoredFile
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Shard, StoredFile
 from raypipe.manifest.store import Store
 from raypipe.rows import Rows
 

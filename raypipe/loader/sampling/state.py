@@ -14,7 +14,7 @@ from raypipe.errors import ConfigError
 from raypipe.loader.sampling.plan import SamplingPlan
 from raypipe.loader.sampling.steps import Cursor
 from raypipe.loader.shards.streams import Stream, log, own_shards
-from raypipe.manifest.records import Natural
+from raypipe.manifest.scalars import Natural
 from raypipe.manifest.store import Store
 
 FORMAT = 2  # the highest that this release reads. Only grouping needs more than 1

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from raypipe.manifest.records import Counts
+from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.pipeline.documents.limits import limit
 from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.tasks import DocumentsTask
@@ -18,7 +18,8 @@ from raypipe.rows import Ragged, Rows
 class UnitDocuments(ABC):
     def __init__(self, job: Job, task: DocumentsTask, context: Context) -> None:
         self._job, self._task, self._context = job, task, context
-        self.counts = Counts()
+        self.ledger = Ledger(job)
+        self.counts = self.ledger.counts
 
     @abstractmethod
     def batches(self) -> Iterator[dict[str, Rows]]:
@@ -36,7 +37,7 @@ class UnitDocuments(ABC):
         recipe = self._job.recipe
         return {
             split: limit(
-                documents.where(split_of == index), packing, recipe.tokenizer, self.counts, self._place
+                documents.where(split_of == index), packing, recipe.tokenizer, self.ledger, self._place
             )
             for index, (split, packing) in enumerate(recipe.packings.items())
         }
@@ -44,7 +45,8 @@ class UnitDocuments(ABC):
 
 def assign_splits(contents: Ragged, shares: Mapping[str, float]) -> NDArray[np.intp]:
     """The index of each one's split. It depends on the content alone, so copies never straddle splits."""
-    if len(shares) == 1:
-        return np.zeros(len(contents), np.intp)
+    values = np.array(list(shares.values()))
+    if len(open_splits := np.flatnonzero(values)) == 1:
+        return np.full(len(contents), open_splits[0])
     hashes = np.fromiter((xxhash.xxh3_64_intdigest(each.data) for each in contents), np.uint64, len(contents))
-    return np.searchsorted(np.cumsum(list(shares.values()))[:-1], hashes / 2.0**64, side="right")
+    return open_splits[np.searchsorted(np.cumsum(values[open_splits])[:-1], hashes / 2.0**64, side="right")]

@@ -1,5 +1,6 @@
 """Whole records to what a unit needs of them: a text, the answers in it, and the fields that are kept."""
 
+import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,10 +9,10 @@ import pyarrow as pa
 
 from raypipe.config import ReadConfig
 from raypipe.formats.columns import TYPES
+from raypipe.pipeline.documents.batch import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES
 from raypipe.pipeline.readers.base import FOR_TEMPLATES, Batch, ReadRequest, Records
 from raypipe.pipeline.readers.kept_values import kept_value
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, encodable, find, missing
-from raypipe.pipeline.steps.base import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES
 from raypipe.tokenize.chat import Chat, UnfitConversationError, conversation_of
 from raypipe.tokenize.spec import TokenizerSpec
 
@@ -36,12 +37,18 @@ class _Content(NamedTuple):
 class Fields:
     def __init__(self, config: ReadConfig, kept: Mapping[str, str | None], tokenizer: TokenizerSpec) -> None:
         self._layouts, self._kept, self._tokenizer = config.layouts, kept, tokenizer
+        self._is_plain = config.kind == "text" and not kept
 
     @cached_property
     def _chat(self) -> Chat:
         return Chat(self._tokenizer)
 
     def batch(self, records: Records, request: ReadRequest) -> Batch:
+        if self._is_plain:
+            texts = [record.get(request.config.text_field) for record in records.values]
+            with contextlib.suppress(UnicodeError):
+                if set(map(type, texts)) == {str}:
+                    return Batch.of(texts, records.numbers)
         rows, numbers = [], []
         for number, record in zip(records.numbers, records.values, strict=True):
             try:
@@ -51,7 +58,8 @@ class Fields:
             except (BadRecordError, UnfitConversationError) as cause:
                 request.reject(number, str(cause))
         types = _TYPES | {name: TYPES[kind or "str"] for name, kind in self._kept.items()}
-        fields = {name: pa.array([row[at] for row in rows], types[name]) for at, name in enumerate(types, 1)}
+        columns = () if self._is_plain else enumerate(types, 1)
+        fields = {name: pa.array([row[at] for row in rows], types[name]) for at, name in columns}
         return Batch(pa.array([row[0] for row in rows], pa.large_string()), numbers, fields)
 
     def _content(self, record: dict[str, Any], records: Records, request: ReadRequest) -> _Content:

@@ -8,26 +8,26 @@ from numpy.typing import NDArray
 
 from raypipe.config import PackingConfig
 from raypipe.errors import RaypipeError
-from raypipe.manifest.records import Counts
 from raypipe.packing import repeat_special_tokens, truncate
+from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.rows import IGNORED, Ragged, Rows, offsets_of
 from raypipe.tokenize.spec import TokenRules
 
 
 def limit(
-    documents: Rows, packing: PackingConfig, rules: TokenRules, counts: Counts, place: Callable[[int], str]
+    documents: Rows, packing: PackingConfig, rules: TokenRules, ledger: Ledger, place: Callable[[int], str]
 ) -> Rows:
     """`place` spells out a document's origin."""
-    lengths, seq_len = documents.input_ids.lengths, packing.seq_len
+    lengths, seq_len, counts = documents.input_ids.lengths, packing.seq_len, ledger.counts
     is_short = lengths < packing.min_tokens
     counts.short_documents += int(is_short.sum())
     counts.short_tokens += int(lengths[is_short].sum())
+    ledger.note("short", documents.document_origins[is_short])
     if seq_len is None or not (is_long := (lengths > seq_len) & ~is_short).any():
         return documents.where(~is_short)
     if packing.overflow == "error":
         first = int(is_long.argmax())
-        assert documents.origins is not None
-        where = place(int(documents.origins.values[first]))
+        where = place(int(documents.document_origins[first]))
         raise RaypipeError(
             f"{where}: the document has {lengths[first]:,} tokens, and a row holds {seq_len:,}. "
             "Raise packing.seq_len, or set packing.overflow to split, truncate or drop."
@@ -35,6 +35,7 @@ def limit(
     is_dropped = is_long & _cannot_be_cut(documents, packing.overflow, seq_len)
     counts.overflow_documents += int(is_dropped.sum())
     counts.overflow_tokens += int(lengths[is_dropped].sum())
+    ledger.note("overflow", documents.document_origins[is_dropped])
     documents = documents.where(~is_short & ~is_dropped)
     excess, opening, closing = documents.input_ids.lengths - seq_len, len(rules.prefix), len(rules.suffix)
     if packing.overflow == "truncate":

@@ -2,28 +2,41 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pyarrow.compute as pc
 
-from raypipe.config import ReadConfig
 from raypipe.errors import InputChangedError, RaypipeError, describe
 from raypipe.formats import origins
-from raypipe.manifest.records import BadRecord, Counts
+from raypipe.manifest.records import BadRecord
+from raypipe.pipeline.documents.batch import ID, Documents
 from raypipe.pipeline.documents.fields import Fields
+from raypipe.pipeline.documents.filtering import Filters
+from raypipe.pipeline.documents.ids import identified
+from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.pipeline.job import Job
 from raypipe.pipeline.readers import COLUMNAR, read
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, UnreadableError, wanted_fields
+from raypipe.pipeline.readers.base import (
+    ALL_FIELDS,
+    BATCH_BYTES,
+    Batch,
+    ReadRequest,
+    Records,
+    UnreadableError,
+    wanted_fields,
+)
 from raypipe.pipeline.readers.lines import lines_before
 from raypipe.pipeline.readers.raw import line_of_item
 from raypipe.pipeline.readers.values import undecodable
-from raypipe.pipeline.steps.base import Documents
+from raypipe.pipeline.steps import fields_of
 from raypipe.pipeline.tasks import InputTask, chunk_path
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ragged
 from raypipe.storage import file_fingerprint
+from raypipe.timing import Stopwatch
 
 _LISTED_BAD_RECORDS = 20
 # Remote files up to this size are fetched whole, so many at a time.
@@ -31,10 +44,12 @@ _SMALL_BYTES, _FETCHES = 2 << 20, 32
 
 
 class UnitReader:
-    def __init__(self, job: Job, task: InputTask, counts: Counts) -> None:
-        self._task, self._skip_bad, self._counts = task, job.skip_bad_records, counts
-        self.config = ReadConfig.checked(job.recipe.sources[task.source])
+    def __init__(self, job: Job, task: InputTask, ledger: Ledger, watch: Stopwatch) -> None:
+        self._task, self._skip_bad, self._watch = task, job.skip_bad_records, watch
+        self._ledger, self._counts, steps = ledger, ledger.counts, job.steps[task.source]
+        self.config = job.recipe.reading(task.source)
         self._fields = Fields(self.config, job.recipe.columns.kept, job.tokenizer)
+        self.filters = Filters(steps, self._fields, ledger, self.place)
         self.bad_records: list[BadRecord] = []
         self.requests = [
             ReadRequest(
@@ -42,7 +57,7 @@ class UnitReader:
                 source=task.source,
                 config=self.config,
                 reject=partial(self._reject, index),
-                fields=wanted_fields(self.config, job.recipe.columns.kept),
+                fields=wanted_fields(self.config, [*job.recipe.columns.kept, *fields_of(steps)]),
                 by_record=part.records,
                 chunk=job.store.root / chunk_path(job.recipe, task.source, part) if part.records else None,
                 decompressed_size=file.decompressed_size,
@@ -54,12 +69,17 @@ class UnitReader:
     def extents(self) -> tuple[int, ...]:
         return tuple(request.extent for request in self.requests)
 
+    def records_before(self, part: int) -> int:
+        """In its file. For a range of bytes, this reads all that lies before it."""
+        request = self.requests[part]
+        return request.start if request.format in COLUMNAR or request.by_record else lines_before(request)
+
     def place(self, part: int, number: int) -> str:
         """Such as "a.jsonl, line 812"."""
         request, name = self.requests[part], self._task.parts[part].file
+        number += self.records_before(part)
         if request.format in COLUMNAR:
-            return f"{name}, row {request.start + number}"
-        number += request.start if request.by_record else lines_before(request)
+            return f"{name}, row {number}"
         if request.is_array:
             return f"{name}, item {number}, line {line_of_item(request, number)}"
         return f"{name}, line {number}"
@@ -95,9 +115,7 @@ class UnitReader:
 
     def _documents(self, part: int, batch: Batch) -> Iterator[Documents]:
         self._counts.records += len(batch.texts)
-        documents = Documents(
-            batch.texts, origins.of(part, np.asarray(batch.numbers, np.int64)), batch.fields
-        )
+        documents = Documents(batch.texts, origins.of(part, batch.numbers), batch.fields)
         if batch.texts.null_count:
             is_null = batch.texts.is_null().to_numpy(zero_copy_only=False)
             yield documents.where(is_null)
@@ -132,9 +150,25 @@ class UnitReader:
             if request.size or request.format not in COLUMNAR:
                 for batch in read(request):
                     if request.fields and isinstance(batch, Batch) and len(batch.texts):
-                        raise UnreadableError(f"its reader gives only text, not {', '.join(request.fields)}.")
-                    yield batch if isinstance(batch, Batch) else self._fields.batch(batch, request)
+                        raise UnreadableError(f"its reader gives only text, not {_named(request.fields)}.")
+                    yield batch if isinstance(batch, Batch) else self._batch(part, batch)
         request.content = request.stream = None
+
+    def _batch(self, part: int, records: Records) -> Batch:
+        request, counts, ids = self.requests[part], self._counts, None
+        if field := self.config.id_field:
+            records, ids = identified(records, field, request)
+            self._ledger.identify(origins.of(part, records.numbers), ids)
+        dropped = sum(counts.dropped_documents.values())
+        with self._watch.instead("steps", "read"):
+            kept = self.filters.records(records, part, request)
+        counts.records += sum(counts.dropped_documents.values()) - dropped
+        batch = self._fields.batch(kept, request)
+        if ids is None:
+            return batch
+        return replace(
+            batch, fields={**batch.fields, ID: ids.take(np.searchsorted(records.numbers, batch.numbers))}
+        )
 
     @contextlib.contextmanager
     def explained(self, part: int, is_unchanged: Callable[[], bool] = bool) -> Iterator[None]:
@@ -175,6 +209,10 @@ class UnitReader:
         self._counts.bad_records += 1
         if len(self.bad_records) < _LISTED_BAD_RECORDS:
             self.bad_records.append(BadRecord(part, number, cause))
+
+
+def _named(fields: tuple[str, ...]) -> str:
+    return "whole records" if ALL_FIELDS in fields else ", ".join(fields)
 
 
 def _taken(held: list[Documents]) -> Documents:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
 from msgspec.structs import replace
 
-from raypipe.manifest.records import Counts, Unit
-from raypipe.packing import RowSpans, plan_rows
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Unit
+from raypipe.packing import RowSpans, plan_rows, whole
 from raypipe.pipeline.documents.base import UnitDocuments
+from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.pipeline.documents.stored import StoredDocuments
 from raypipe.pipeline.documents.text import TextDocuments
 from raypipe.pipeline.job import Context, Job
@@ -20,32 +23,48 @@ from raypipe.tokenize.guard import MismatchError
 
 SHARD_DOCUMENTS = 1_000_000  # with very short documents, the memory goes to rows, not tokens
 
-# Stores a shard's worth of one split's documents, given the rows that they make.
-Write = Callable[[ShardFiles, str, Rows, RowSpans, Stopwatch], None]
+# Stores a shard's worth of one split's documents.
+Write = Callable[[ShardFiles, str, Rows, Ledger, Stopwatch], None]
 
 
-def write_pool(files: ShardFiles, split: str, documents: Rows, rows: RowSpans, watch: Stopwatch) -> None:
-    with watch("write"):
-        files.write_pool(split, documents, rows)
+def rows_of(documents: Rows, split: str, recipe: Recipe, ledger: Ledger) -> RowSpans:
+    """Enters what they repeat and what they leave over."""
+    rows, leftovers = plan_rows(documents.input_ids.offsets, recipe.packings[split], recipe.seed)
+    ledger.counts.repeated_tokens += leftovers.repeated_tokens
+    ledger.counts.tail_tokens += leftovers.tail_tokens
+    ledger.counts.tail_documents += leftovers.tail_documents
+    if leftovers.tail_documents:
+        ledger.note("tail", np.delete(documents.document_origins, rows.documents))
+    return rows
+
+
+def write_pool(files: ShardFiles, split: str, documents: Rows, ledger: Ledger, watch: Stopwatch) -> None:
+    with watch("pack"):
+        is_final = not files.recipe.dedup
+        rows = rows_of(documents, split, files.recipe, ledger) if is_final else whole(documents)
+    if len(rows):
+        with watch("write"):
+            files.write_pool(split, documents, rows)
 
 
 def run_documents(write: Write, job: Job, task: DocumentsTask, context: Context) -> Unit:
     def unit_of(documents: UnitDocuments) -> Unit:
         files = ShardFiles(job.store, job.recipe, task.source, task.tag)
-        writer = _ShardWriter(write, files, documents.counts, context.watch)
+        writer = _ShardWriter(write, files, documents.ledger, context.watch)
         for batch in documents.batches():
             writer.add(batch)
             del batch  # or a long document's tokens would be held while the next is read
         writer.finish()
+        details = documents.details()
         return Unit(
             task.key,
             task.source,
             task.parts,
-            counts=documents.counts,
             shards=tuple(files.shards),
             null_columns=tuple(writer.null_columns),
             revision=REVISION,
-            **documents.details(),
+            **details,
+            **documents.ledger.finish(details["extents"]),
         )
 
     if task.files[0].stored:
@@ -61,8 +80,8 @@ def run_documents(write: Write, job: Job, task: DocumentsTask, context: Context)
 
 
 class _ShardWriter:
-    def __init__(self, write: Write, files: ShardFiles, counts: Counts, watch: Stopwatch) -> None:
-        self._write, self._files, self._counts, self._watch = write, files, counts, watch
+    def __init__(self, write: Write, files: ShardFiles, ledger: Ledger, watch: Stopwatch) -> None:
+        self._write, self._files, self._ledger, self._watch = write, files, ledger, watch
         self._held: dict[str, list[Rows]] = {split: [] for split in files.recipe.splits}
         self.null_columns = list(files.recipe.columns.kept)  # those without a value so far
 
@@ -81,13 +100,9 @@ class _ShardWriter:
                 self._flush(split)
 
     def _flush(self, split: str) -> None:
-        recipe, counts = self._files.recipe, self._counts
+        """Documents are excluded only here, so that the shards which hold none of them stay as they were."""
         with self._watch("pack"):
-            documents = Rows.concat(self._held[split])
+            documents = self._ledger.without_excluded(Rows.concat(self._held[split]))
             self._held[split] = []
-            rows, leftovers = plan_rows(documents.input_ids.offsets, recipe.packings[split], recipe.seed)
-        counts.repeated_tokens += leftovers.repeated_tokens
-        counts.tail_tokens += leftovers.tail_tokens
-        counts.tail_documents += leftovers.tail_documents
-        if len(rows):
-            self._write(self._files, split, documents, rows, self._watch)
+        if len(documents):
+            self._write(self._files, split, documents, self._ledger, self._watch)

@@ -7,18 +7,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raypipe.manifest.records import Counts, Recipe
-from raypipe.pipeline.steps.base import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES, Documents
+from raypipe.manifest.recipe import Recipe
+from raypipe.pipeline.documents.batch import ANSWERS, PLAIN, PROMPT, SPECIAL_TEXT_MESSAGES, Documents
+from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.rows import IGNORED, Ints, Ragged, Rows, positions_within
 from raypipe.tokenize.encoder import Encoder, add_special_tokens
 from raypipe.tokenize.segments import UnbrokenTextError
 
 
 def tokenize(
-    batch: Documents, encoder: Encoder, recipe: Recipe, counts: Counts, max_bytes: int
+    batch: Documents, encoder: Encoder, recipe: Recipe, ledger: Ledger, max_bytes: int
 ) -> tuple[Rows, Ints]:
     """The documents that give a token, and their places in the batch, as an UnbrokenTextError has one."""
-    is_chat = _is_valid(batch, ANSWERS)
+    is_chat, counts = _is_valid(batch, ANSWERS), ledger.counts
     places = np.flatnonzero(~is_chat)
     texts = batch.texts.take(places) if is_chat.any() else batch.texts
     sizes = Ragged.from_bytes_array(batch.texts).lengths
@@ -46,7 +47,7 @@ def tokenize(
         assert labels is not None
         documents = Ragged.concat([documents, chats], recipe.tokenizer.dtype).take(order)
         labels, places = Ragged.concat([labels, chat_labels]).take(order), places[order]
-    counts.drop("empty", len(batch) - len(places))
+    ledger.drop("empty", np.delete(batch.origins, places))
     kept = {name: batch.fields[name].take(places) for name in recipe.columns.kept}
     return Rows.of_documents(documents, labels, kept).with_origins(batch.origins[places]), places
 

@@ -46,6 +46,20 @@ class Report:
 
 
 Function = Callable[[WorkerTask, Attempt], Report]
+# One partition's turn in a shuffle. It takes its messages, in any order, and gives new ones by partition.
+Round = Callable[[list[Any], Attempt], tuple[dict[int, list[Any]], Report]]
+
+
+def rounds(function: Round, first: Sequence[Any], attempt: Attempt) -> Generator[Report, None, None]:
+    """A whole shuffle in this process."""
+    inboxes = {number: [message] for number, message in enumerate(first)}
+    while inboxes:
+        current, inboxes = inboxes, {}
+        while current:
+            outgoing, report = function(current.popitem()[1], attempt)
+            for number, messages in outgoing.items():
+                inboxes.setdefault(number, []).extend(messages)
+            yield report
 
 
 class Executor(Protocol):
@@ -56,3 +70,6 @@ class Executor(Protocol):
         self, function: Function, tasks: Sequence[WorkerTask], retries: int
     ) -> Generator[Report, None, None]:
         """Yields the reports as tasks finish. A task whose worker dies is tried `retries` more times."""
+
+    def shuffle(self, function: Round, first: Sequence[Any], retries: int) -> Generator[Report, None, None]:
+        """Gives each partition its first message, and runs rounds until one ends with no message sent."""

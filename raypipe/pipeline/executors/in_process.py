@@ -2,8 +2,9 @@
 
 import platform
 from collections.abc import Generator, Sequence
+from typing import Any
 
-from raypipe.pipeline.executors.base import Attempt, Function, Report
+from raypipe.pipeline.executors.base import Attempt, Function, Report, Round, rounds
 from raypipe.pipeline.tasks import WorkerTask
 
 
@@ -14,3 +15,6 @@ class InProcess:
         self, function: Function, tasks: Sequence[WorkerTask], retries: int
     ) -> Generator[Report, None, None]:
         return (function(task, Attempt(platform.node())) for task in tasks)
+
+    def shuffle(self, function: Round, first: Sequence[Any], retries: int) -> Generator[Report, None, None]:
+        return rounds(function, first, Attempt(platform.node()))

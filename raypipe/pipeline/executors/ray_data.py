@@ -10,10 +10,11 @@ from typing import Any
 from raypipe.config import Config
 from raypipe.display.progress import Progress
 from raypipe.errors import RaypipeError, describe
-from raypipe.pipeline.executors.base import Function, Report
+from raypipe.pipeline.executors.base import Function, Report, Round
 from raypipe.pipeline.executors.ray_cluster import connected, quiet
 from raypipe.pipeline.executors.ray_crashes import noted, start_crash_notes
 from raypipe.pipeline.executors.ray_metrics import Metrics
+from raypipe.pipeline.executors.ray_shuffle import first_items, shuffled
 from raypipe.pipeline.tasks import WorkerTask
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
@@ -24,7 +25,7 @@ _SETTLE_SECONDS = 10
 
 
 class RayData(contextlib.ExitStack):
-    """Connects to Ray at the first `map`, and stays connected until the exit."""
+    """Connects to Ray at the first use, and stays connected until the exit."""
 
     name, where = "ray", "on Ray"
 
@@ -38,23 +39,41 @@ class RayData(contextlib.ExitStack):
             return super().__exit__(*error)
 
     def _connect(self) -> None:
+        if self._crash_notes:
+            return
         self._progress.stage("Waiting for Ray")
-        self.enter_context(connected(self._config.ray))
-        import ray
+        with self._watch("ray"):
+            self.enter_context(connected(self._config.ray))
+            import ray
 
-        self._crash_notes = start_crash_notes()  # its process starts while Ray Data is imported
-        self.callback(ray.kill, self._crash_notes)
-        import ray.data
+            self._crash_notes = start_crash_notes()  # its process starts while Ray Data is imported
+            self.callback(ray.kill, self._crash_notes.actor)
+            import ray.data
 
-        self.enter_context(quiet("ray.data"))
+            self.enter_context(quiet("ray.data"))
 
     def map(
         self, function: Function, tasks: Sequence[WorkerTask], retries: int
     ) -> Generator[Report, None, None]:
-        if not self._crash_notes:
-            with self._watch("ray"):
-                self._connect()
+        self._connect()
         return self._reports(function, tasks, retries)
+
+    def shuffle(self, function: Round, first: Sequence[Any], retries: int) -> Generator[Report, None, None]:
+        self._connect()
+        return self._shuffled(function, first, retries)
+
+    def _shuffled(self, function: Round, first: Sequence[Any], retries: int) -> Generator[Report, None, None]:
+        import ray
+
+        try:
+            with _awaiting_threads():
+                yield from shuffled(
+                    _dataset(first_items(first)), function, len(first), self._options(retries)
+                )
+        except ray.exceptions.RayError as error:
+            raise RaypipeError(
+                f"Ray could not finish a shuffle: {_cause(error)}. Finished work is kept."
+            ) from error
 
     def _reports(
         self, function: Function, tasks: Sequence[WorkerTask], retries: int
@@ -73,39 +92,48 @@ class RayData(contextlib.ExitStack):
                     yield report
         except ray.exceptions.RayError as error:
             waiting = next((task for task in tasks if task.key not in finished), tasks[0])
-            cause = describe(getattr(error, "cause", None) or error).rstrip(".")
             raise RaypipeError(
-                f"Ray could not run a unit: {cause}. "
+                f"Ray could not run a unit: {_cause(error)}. "
                 f"The first unfinished input is {waiting.place}. Finished work is kept."
             ) from error
 
     def _run(
         self, function: Function, tasks: Sequence[WorkerTask], retries: int
     ) -> Generator[Report, None, None]:
-        import ray.data
-
-        # A block for each task, or Ray Data would put several in one.
-        items = [{"task": pickle.dumps(task)} for task in tasks]
-        data: Any = ray.data.from_items(items, override_num_blocks=len(items))
-        context = data.context  # this dataset's copy, so the caller's settings stay
-        context.enable_progress_bars = context.print_on_execution_start = False
-        context.op_resource_reservation_enabled = False  # it leaves workers idle between tasks
-        context.execution_no_progress_timeout_s = -1  # it would kill a long task that is healthy
-        context.execution_options.preserve_order = False
-        context.max_errored_blocks = 0
-        context.raise_original_map_exception = True  # not one that only says that a function failed
-        cpus = int(ray.cluster_resources().get("CPU", 0))
-        results = data.map(
-            build_unit,
-            fn_args=(function, self._crash_notes),
-            num_cpus=1,
-            compute=ray.data.TaskPoolStrategy(
-                size=self._config.ray.workers or max(2 * cpus, _MIN_TASKS_QUEUED)
-            ),
-            max_retries=retries,  # Ray Data's own default is no limit
-        )
+        data = _dataset([{"task": pickle.dumps(task)} for task in tasks])
+        results = data.map(build_unit, fn_args=(function, self._crash_notes), **self._options(retries))
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
             yield from map(pickle.loads, batch["report"].to_pylist())
+
+    def _options(self, retries: int) -> dict[str, Any]:
+        import ray.data
+
+        cpus = int(ray.cluster_resources().get("CPU", 0))
+        pool = ray.data.TaskPoolStrategy(size=self._config.ray.workers or max(2 * cpus, _MIN_TASKS_QUEUED))
+        return {
+            "num_cpus": 1,
+            "compute": pool,
+            "max_retries": retries,
+        }  # Ray Data's own retries have no limit
+
+
+def _dataset(items: list[dict[str, Any]]) -> Any:
+    import ray.data
+
+    # A block for each, or Ray Data would put several in one task.
+    data: Any = ray.data.from_items(items, override_num_blocks=len(items))
+    context = data.context  # this dataset's copy, so the caller's settings stay
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.op_resource_reservation_enabled = False  # it leaves workers idle between tasks
+    context.execution_no_progress_timeout_s = -1  # it would kill a long task that is healthy
+    context.execution_options.preserve_order = False
+    context.max_errored_blocks = 0
+    context.raise_original_map_exception = True  # not one that only says that a function failed
+    return data
+
+
+def _cause(error: Exception) -> str:
+    return describe(getattr(error, "cause", None) or error).rstrip(".")
 
 
 def build_unit(row: dict[str, Any], function: Function, crash_notes: Any) -> dict[str, bytes]:

@@ -16,7 +16,7 @@ from raypipe.pipeline.planning.input_changes import (
     files_of,
     source_settings,
 )
-from raypipe.pipeline.planning.recipe import unit_changes
+from raypipe.pipeline.planning.recipe import has_other_steps, unit_changes
 from raypipe.pipeline.planning.reuse import Reuse
 from raypipe.pipeline.sources.inputs import InputFile, Listing
 
@@ -65,6 +65,8 @@ class CarryOver:
             reason = f"shared a unit with a {min(own.values())} file"
         elif self._is_rebuild:
             reason = "--rebuild"
+        elif has_other_steps(self._previous.recipe.sources.get(unit.source, {}), self._recipe, unit.source):
+            reason = "the steps have changed"
         elif not unit.revision and not built_with(unit, self._recipe, self._recipe.sources[unit.source]):
             reason = _OTHER_SETTINGS
         else:

@@ -6,7 +6,8 @@ Such a unit is built again. If its rows come out the same, the published version
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from raypipe.manifest.records import Recipe, Unit
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Unit
 from raypipe.pipeline.readers.kept_values import partitions
 
 

@@ -8,20 +8,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from raypipe.config import ReadConfig
-from raypipe.manifest.records import Fate, Recipe, Unit, Version
+from raypipe.manifest.recipe import Recipe, reading_of
+from raypipe.manifest.records import Fate, Unit, Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.readers import without_codec
 from raypipe.pipeline.sources.inputs import InputFile, Listing
 from raypipe.pipeline.sources.local_files import identity
-from raypipe.pipeline.tasks import InputTask, input_key
+from raypipe.pipeline.tasks import WorkerTask, input_key
 
 FileKey = tuple[str, str]  # source and name
 
 _CONTENT_HASH = re.compile("[0-9a-f]{32}")
 
 
-def files_of(units: Iterable[Unit | InputTask]) -> dict[FileKey, None]:
+def files_of(units: Iterable[Unit | WorkerTask]) -> dict[FileKey, None]:
     """As an ordered set."""
     return {(unit.source, part.file): None for unit in units for part in unit.parts}
 
@@ -70,7 +70,7 @@ class InputChanges:
     ) -> None:
         self._previous, self._listings, self._files = previous, listings, files
         self._fields_before, self._fields_now = (
-            {source: ReadConfig.checked(own).layouts for source, own in each.items()}
+            {source: reading_of(own).layouts for source, own in each.items()}
             for each in (settings, recipe.sources)
         )
         self._fingerprints = {

@@ -1,18 +1,17 @@
 """The types of the kept columns. All shards must agree on them, so the driver settles them first."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from raypipe.config import Config
 from raypipe.errors import ConfigError
-from raypipe.pipeline.readers import read
-from raypipe.pipeline.readers.base import ReadRequest, Records, wanted_fields
+from raypipe.pipeline.planning.fields import tried
+from raypipe.pipeline.readers.base import ALL_FIELDS, ReadRequest, wanted_fields
 from raypipe.pipeline.readers.kept_values import lookup, type_of
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError
+from raypipe.pipeline.sources.first_records import first_records
 from raypipe.pipeline.sources.inputs import Listing
-
-_FILES_TRIED = 10
+from raypipe.pipeline.steps import make_steps
 
 
 def settle_types(
@@ -30,7 +29,7 @@ def settle_types(
                 found[name].add(stored.recipe.columns.kept[name] or "str")
             present |= kept.keys()
             continue
-        records = _first_values(source, config, listing)
+        records = _first_values(source, config, listing, [name for name, kind in kept.items() if not kind])
         has_seen_all &= bool(records or not listing.files)
         for values in records:
             present |= values.keys()
@@ -39,7 +38,7 @@ def settle_types(
     for name in (name for name, kind in kept.items() if not kind and name not in present and has_seen_all):
         raise ConfigError(
             f'keep_columns: no source has a field "{name}" in its first records. '
-            "If only later ones have it, give its type, as in keep_columns: {id: str}."
+            "If only later ones have it or get it, give its type, as in keep_columns: {id: str}."
         )
     return {name: kind or _common(found[name]) for name, kind in kept.items()}
 
@@ -48,20 +47,26 @@ def _common(types: set[str]) -> str:
     return "float" if types == {"int", "float"} else min(types) if len(types) == 1 else "str"
 
 
-def _first_values(source: str, config: Config, listing: Listing) -> list[dict[str, Any]]:
-    """The kept fields that each of the first records has."""
+def _first_values(source: str, config: Config, listing: Listing, untyped: list[str]) -> list[dict[str, Any]]:
+    """The kept fields that each of the first records has. Functions run only if that leaves a type open."""
     reading = config.reading(source)
-    for file in listing.files[:_FILES_TRIED]:
-        place = (file.on_driver, file.size, file.format, file.codec, 0, None, source, reading)
-        request = ReadRequest(
-            *place,
-            reject=lambda *_: None,
-            fields=wanted_fields(reading, config.keep_columns),
-            decompressed_size=file.decompressed_size,
-        )
-        with contextlib.suppress(Exception):  # left to the file's unit, which explains it
-            if isinstance(records := next(read(request)), Records) and records.values:
-                return [dict(_present(config.keep_columns, record, request)) for record in records.values]
+    has_function = any("python" in step for step in (*config.sources[source].steps, *config.steps))
+    fields = wanted_fields(reading, [*config.keep_columns, *[ALL_FIELDS] * has_function])
+    for records, request in first_records(listing.files, source, reading, fields):
+        values = [dict(_present(config.keep_columns, record, request)) for record in records.values]
+        if has_function and (
+            lacking := [name for name in untyped if all(name not in each for each in values)]
+        ):
+            alone = config.model_copy(
+                update={"sources": {source: config.sources[source]}, "decontaminate": None}
+            )
+            if not (made := tried(make_steps(alone)[source], records, request)):
+                raise ConfigError(
+                    f'keep_columns: the type of "{lacking[0]}" cannot be told, since the steps of {source} '
+                    f"drop its first records or fail on them. Give it, as in {{{lacking[0]}: float}}."
+                )
+            values += [dict(_present(lacking, record, request)) for record in made]
+        return values
     return []
 
 

@@ -1,24 +1,30 @@
 """From a config to a plan. It writes nothing and needs no Ray."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import structs
 
 from raypipe.config import Config
 from raypipe.errors import ConfigError
-from raypipe.manifest.records import Recipe, Version
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.job import Job
+from raypipe.pipeline.planning.fields import check_fields
 from raypipe.pipeline.planning.kept_types import settle_types
 from raypipe.pipeline.planning.plan import BuildPlan, Planner
 from raypipe.pipeline.planning.recipe import changes, make_recipe, unit_changes, with_kept_types
 from raypipe.pipeline.planning.reuse import Reuse
 from raypipe.pipeline.sources import raypipe_dataset
+from raypipe.pipeline.sources.exclusions import excluded_ids
 from raypipe.pipeline.sources.following import follow
 from raypipe.pipeline.sources.huggingface import list_dataset
 from raypipe.pipeline.sources.inputs import Listing
 from raypipe.pipeline.sources.paths import list_paths
+from raypipe.pipeline.steps import fields_of, make_steps, recorded
+from raypipe.pipeline.steps.base import Step
+from raypipe.pipeline.tasks import InputTask
 from raypipe.storage import Location
 from raypipe.timing import Stopwatch
 from raypipe.tokenize.chat import Chat
@@ -35,7 +41,8 @@ class Setup:
         tokenizer = _tokenizer(config, datasets)
         fast = config.tokenizer is None or config.tokenizer.engine == "auto"
         self._rebuilds = 0
-        recipe = make_recipe(config, tokenizer, datasets)
+        steps, exclude = make_steps(config), excluded_ids(config)
+        recipe = make_recipe(config, tokenizer, datasets, steps, exclude)
         self.job = Job(
             store,
             recipe,
@@ -45,6 +52,8 @@ class Setup:
             config.loader,
             config.max_bad_share,
             config.unit_bytes,
+            steps,
+            exclude,
         )
 
     def plan(
@@ -65,7 +74,15 @@ class Setup:
             recipe = structs.replace(recipe, rebuilds=self._count_rebuilds(previous, rebuild))
             plan = Planner(Reuse(replace(job, recipe=recipe), previous, rebuild), config, listings).plan()
         _check_streams(config, plan)
-        plan.notes[:0] = notes
+        for name in sorted(
+            {task.source for task in plan.tasks if isinstance(task, InputTask)} - self._datasets.keys()
+        ):
+            check_fields(name, config.reading(name), job.steps[name], listings[name].files)
+        plan.notes.extend(_on_uncurated(plan.recipe, job.steps))
+        plan.notes[:0] = [
+            *notes,
+            *{note: None for own in job.steps.values() for s in own for note in s.notes},
+        ]
         return replace(job, recipe=plan.recipe), plan
 
     def _count_rebuilds(self, previous: Version | None, rebuild: bool) -> int:
@@ -80,12 +97,24 @@ class Setup:
             return follow(name, self._datasets[name], _published(previous, name) or ())
         if source.path:
             return list_paths(name, source, self._config, output, _published(previous, name))
-        return list_dataset(name, source, self._config, output, scratch)
+        return list_dataset(name, source, self._config, output, scratch, fields_of(self.job.steps[name]))
 
 
 def _only_selects_again(old: Recipe, new: Recipe) -> bool:
     """Whether the settings have changed, and the stored pool serves the new ones."""
     return bool(changes(old, new)) and not unit_changes(old, new, old.sources)
+
+
+def _on_uncurated(recipe: Recipe, steps: Mapping[str, Sequence[Step]]) -> Iterator[str]:
+    """For the sources that have left the config and whose rows are kept."""
+    shared = recorded([step for own in steps.values() for step in own if not step.key.startswith("sources.")])
+    for source in sorted(recipe.sources.keys() - steps.keys()):
+        had = recipe.sources[source].get("steps", ())
+        if lacking := sorted({step["name"] for step in shared if step not in had}):
+            yield (
+                f"the source {source} has left the config, so its rows are kept as they were, without "
+                f"today's steps: {', '.join(lacking)}."
+            )
 
 
 def _check_streams(config: Config, plan: BuildPlan) -> None:

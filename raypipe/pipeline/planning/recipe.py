@@ -1,6 +1,6 @@
 """The recipe of a job, and how it differs from a published one."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -11,8 +11,11 @@ from raypipe.config.presets import PRESETS
 from raypipe.errors import ConfigError
 from raypipe.formats.columns import Columns
 from raypipe.hashing import fingerprint
-from raypipe.manifest.records import Quota, Recipe
+from raypipe.manifest.id_list import IdList
+from raypipe.manifest.recipe import Dedup, Quota, Recipe
 from raypipe.pipeline.sources.raypipe_dataset import InputDataset
+from raypipe.pipeline.steps import recorded
+from raypipe.pipeline.steps.base import Step
 from raypipe.tokenize.spec import TokenizerSpec
 
 # The names that users know for what a recipe stores in resolved form.
@@ -25,7 +28,13 @@ _SETTINGS = {
 _MEASURES: tuple[Literal["rows", "tokens"], ...] = ("rows", "tokens")
 
 
-def make_recipe(config: Config, tokenizer: TokenizerSpec, datasets: Mapping[str, InputDataset]) -> Recipe:
+def make_recipe(
+    config: Config,
+    tokenizer: TokenizerSpec,
+    datasets: Mapping[str, InputDataset],
+    steps: Mapping[str, Sequence[Step]],
+    exclude: IdList,
+) -> Recipe:
     readings = {name: config.reading(name) for name in sorted(config.sources) if name not in datasets}
     has_answers = any(reading.kind != "text" for reading in readings.values()) or any(
         dataset.version.recipe.columns.labels for dataset in datasets.values()
@@ -34,7 +43,6 @@ def make_recipe(config: Config, tokenizer: TokenizerSpec, datasets: Mapping[str,
     for packing in config.packings.values():
         _check(packing, columns, config, len(tokenizer.rules.prefix) + len(tokenizer.rules.suffix))
     packings = {name: packing.recorded() for name, packing in config.packings.items()}
-    weights = {name: each.weight for name, each in sorted(config.sources.items()) if each.weight is not None}
     return Recipe(
         tokenizer=tokenizer.rules,
         packing=config.packing.recorded(),
@@ -45,12 +53,12 @@ def make_recipe(config: Config, tokenizer: TokenizerSpec, datasets: Mapping[str,
         splits={name: split.share for name, split in config.split_sections.items()},
         seed=config.seed,
         sources={
-            name: readings[name].model_dump(mode="json", exclude_defaults=True) if name in readings else {}
+            name: _source(config, name, steps[name]) if name in readings else {}
             for name in sorted(config.sources)
         },
         split_packing={name: own for name, own in packings.items() if own != config.packing.recorded()},
         quotas={
-            name: Quota(measure, amount, weights)
+            name: Quota(measure, amount, config.weights(name))
             for name, split in config.split_sections.items()
             for measure in _MEASURES
             if (amount := getattr(split, measure)) is not None
@@ -58,7 +66,23 @@ def make_recipe(config: Config, tokenizer: TokenizerSpec, datasets: Mapping[str,
         own_columns=None if columns == Columns(tokenizer.rules.dtype) else columns,
         chat_template=fingerprint(tokenizer.chat) if tokenizer.chat else None,
         preset=config.preset,
+        split_by=config.split_by,
+        dedup=_dedup(config),
+        exclude=exclude.fingerprint,
     )
+
+
+def _source(config: Config, name: str, steps: Sequence[Step]) -> dict[str, Any]:
+    own = {"into": config.sources[name].into, "steps": recorded(steps)}
+    reading = config.reading(name).model_dump(mode="json", exclude_defaults=True)
+    return reading | {key: value for key, value in own.items() if value}
+
+
+def _dedup(config: Config) -> Dedup | None:
+    own = config.dedup
+    if own.mode == "near":
+        return Dedup("near", own.ngram, own.threshold, own.prefer)
+    return Dedup("exact", prefer=own.prefer) if own.mode == "exact" else None
 
 
 def _columns(config: Config, dtype: str, has_answers: bool) -> Columns:
@@ -110,13 +134,19 @@ def with_kept_types(recipe: Recipe, types: Mapping[str, str | None]) -> Recipe:
 
 
 def changes(old: Recipe, new: Recipe) -> list[str]:
-    """What a rerun may not change. Sources may come and go, as files do."""
+    """What a rerun may not change.
+
+    Sources may come and go, as files do, and with them the splits that only they fill. Steps, exclusions and
+    the choice among duplicates may change too.
+    """
     new = replace(with_kept_types(new, old.columns.kept), rebuilds=old.rebuilds)
-    shared = old.sources.keys() & new.sources.keys()
-    before, after = (
-        {**msgspec.to_builtins(recipe), "sources": {name: recipe.sources[name] for name in shared}}
-        for recipe in (old, new)
-    )
+    shared, splits = old.sources.keys() & new.sources.keys(), old.splits.keys() & new.splits.keys()
+
+    def fixed(recipe: Recipe) -> dict[str, Any]:
+        sources = {name: recipe.sources[name] | {"steps": None} for name in shared}
+        return msgspec.to_builtins(replace(recipe.for_documents(splits), sources=sources))
+
+    before, after = fixed(old), fixed(new)
     if old.formats.keys() != new.formats.keys():
         before["formats"], after["formats"] = list(old.formats), list(new.formats)
     return list(_differences("", before, after))
@@ -124,11 +154,20 @@ def changes(old: Recipe, new: Recipe) -> list[str]:
 
 def unit_changes(old: Recipe, new: Recipe, sources: Collection[str]) -> list[str]:
     """The changes under which the units of some sources no longer hold. A pool serves any quota or format."""
-    if old.quotas and new.quotas:
+    if old.needs_selection and new.needs_selection:
         new = replace(new, quotas=old.quotas, formats=old.formats)
-    return changes(
-        replace(old, sources={name: old.sources[name] for name in old.sources.keys() & sources}), new
-    )
+    own = {name: old.sources[name] for name in sorted(old.sources.keys() & sources)}
+    edited = [
+        f"the steps or evaluation sets for {name} have changed"
+        for name in own
+        if has_other_steps(own[name], new, name)
+    ]
+    return changes(replace(old, sources=own), new) + edited
+
+
+def has_other_steps(settings: Mapping[str, Any], recipe: Recipe, source: str) -> bool:
+    """`settings` are the source's entry in an earlier recipe."""
+    return settings.get("steps") != recipe.sources.get(source, settings).get("steps")
 
 
 def _differences(key: str, old: Any, new: Any) -> Iterator[str]:

@@ -6,13 +6,15 @@ from typing import TypeVar
 from raypipe.errors import DamageError, MissingFileError
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
-from raypipe.manifest.records import Selection, Unit, Version
+from raypipe.manifest.records import Duplicates, Selection, Unit, Version
 from raypipe.pipeline.job import Job
 from raypipe.pipeline.planning.corrections import correction
+from raypipe.pipeline.planning.exclusions import Exclusions
 from raypipe.pipeline.sources.local_files import touched
 from raypipe.pipeline.tasks import (
     ChunkList,
     DecompressTask,
+    DedupTask,
     InputTask,
     PackTask,
     Published,
@@ -39,6 +41,7 @@ class Reuse:
         self.store, self.recipe, self.previous, self.is_rebuild = job.store, job.recipe, previous, is_rebuild
         self.inventory = Inventory.of(job.store.root)
         self.restored: set[str] = set()  # files that are marked as damaged and were found whole again
+        self.exclusions = Exclusions(job, previous)
         self._job = job
         self._committed: dict[str, Unit | None] = {}
 
@@ -48,6 +51,23 @@ class Reuse:
         return {key: chunks for key, chunks in found if chunks}
 
     def units(self, tasks: Sequence[WorkerTask]) -> dict[str, Unit]:
+        units = self._sound_units(tasks)
+        outdated = self.exclusions.outdated(list(units.values()))
+        return {key: unit for key, unit in units.items() if key not in outdated}
+
+    def duplicates(self, tasks: Sequence[DedupTask]) -> dict[str, Duplicates]:
+        known: dict[str, Duplicates | None] = (
+            {each.key: each for each in self.previous.duplicates} if self.previous else {}
+        )
+        keys = [
+            t.key for t in tasks if t.key not in known and layout.duplicates(t.key) in self.inventory.files
+        ]
+        records = prefetched(lambda key: self.store.record(layout.duplicates(key), Duplicates), keys, 16, 64)
+        known.update(zip(keys, records, strict=True))
+        found = (known.get(task.key) for task in tasks)
+        return {each.key: each for each in found if each and not self.inventory.fault(each.files)}
+
+    def _sound_units(self, tasks: Sequence[WorkerTask]) -> dict[str, Unit]:
         units = zip(tasks, self._committed_units([task.key for task in tasks]), strict=True)
         return {
             task.key: unit
@@ -63,14 +83,14 @@ class Reuse:
             task.key: selection
             for task in tasks
             if (task.key, len(task.pool)) == (selection.key, len(selection.rows))
-            and [each.key for each in task.followers(version.recipe, selection.rows)]
+            and [each.key for each in task.followers(version.recipe, selection)]
             == [unit.key for unit in version.units]
         }
 
     def packed_units(self, tasks: Sequence[PackTask]) -> dict[str, Unit]:
         published = self.previous.units if self.previous else ()
         sound = {unit.key: unit for unit in published if not self.damage(unit)}
-        return sound | self.units([task for task in tasks if task.key not in sound])
+        return sound | self._sound_units([task for task in tasks if task.key not in sound])
 
     def versions(self, tasks: Sequence[PublishTask]) -> dict[str, Published]:
         return {

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from raypipe.config import Config, ReadConfig
 from raypipe.errors import RaypipeError, describe
-from raypipe.manifest.records import Part, Recipe
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Part
 from raypipe.pipeline.readers import has_raw_records, json_items
 from raypipe.pipeline.readers.base import is_utf8
 from raypipe.pipeline.readers.columnar import row_groups
@@ -25,17 +26,24 @@ def first_tasks(
     recipe: Recipe, config: Config, source: str, files: Sequence[InputFile]
 ) -> Iterator[InputTask]:
     """A task for each unit, or for each large file whose units are known only once it is decompressed."""
-    for inputs in divide(files, config.reading(source), config.unit_bytes):
+    reading = config.reading(source)
+    needs_numbers = config.split_by == "id" and not (reading.id_field or config.sources[source].into)
+    for inputs in divide(files, reading, config.unit_bytes, needs_numbers):
         yield (DecompressTask if inputs[0][0].records else DocumentsTask).of(recipe, source, inputs)
 
 
-def divide(files: Sequence[InputFile], config: ReadConfig, unit_bytes: int) -> Iterator[Inputs]:
-    """The parts of each unit, in the order of the files: small files bundled, large ones split."""
+def divide(
+    files: Sequence[InputFile], config: ReadConfig, unit_bytes: int, needs_numbers: bool = False
+) -> Iterator[Inputs]:
+    """The parts of each unit, in the order of the files: small files bundled, large ones split.
+
+    A range of bytes does not know the number of its first record, so `needs_numbers` rules those out.
+    """
 
     def parts_of(file: InputFile) -> list[Part]:
         if file.format == "parquet":
             return _row_ranges(file, config, unit_bytes)
-        if splits_by_bytes(file, config):
+        if not needs_numbers and splits_by_bytes(file, config):
             ranges = _even_ranges(file.size, -(-file.size // unit_bytes))
             return [Part(file.name, file.fingerprint, stop - start, start, stop) for start, stop in ranges]
         in_chunks = has_raw_records(file.format, config) and _weight(file) > largest_stream

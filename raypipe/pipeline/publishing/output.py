@@ -2,7 +2,8 @@
 
 from raypipe.errors import ConfigError
 from raypipe.manifest import layout
-from raypipe.manifest.records import Recipe, Version
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.planning.recipe import changes
 from raypipe.pipeline.publishing import card

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from raypipe.errors import RaypipeError
 from raypipe.manifest import layout
+from raypipe.manifest.counts import Counts
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.locks import locked
-from raypipe.manifest.records import Counts, Selection, StoredTokenizer, Unit, Version
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Duplicates, Selection, StoredTokenizer, Unit, Version
 from raypipe.manifest.store import named
 from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.planning.plan import BuildPlan
@@ -14,8 +16,10 @@ from raypipe.pipeline.publishing.bad_share import check_bad_share
 from raypipe.pipeline.publishing.repairs import unseen_edits
 from raypipe.pipeline.publishing.superseded import count_superseded
 from raypipe.pipeline.tasks import Published, PublishTask
+from raypipe.stats import drop_warnings
 
-_FREE_SETTINGS = ("quotas", "formats", "sources", "rebuilds")  # they can change while all units stay
+# They can change while all units stay.
+_FREE_SETTINGS = ("quotas", "formats", "sources", "splits", "dedup", "exclude", "rebuilds")
 
 
 class OvertakenError(Exception):
@@ -31,13 +35,14 @@ def publish_task(
     plan: BuildPlan,
     units: Sequence[Unit],
     pool: Sequence[Unit],
+    duplicates: Sequence[Duplicates],
     selection: Selection | None,
     has_built: bool,
 ) -> PublishTask:
     """For the version that holds these units, which may be the previous one. Raises if they are unfit."""
-    _check_counts(units)
+    _check_counts(units, job.recipe)
     check_bad_share(pool or units, plan.previous, job.max_bad_share)
-    version = _version(job, plan, units, pool, selection)
+    version = _version(job, plan, units, pool, duplicates, selection)
     for path, first, second in version.repeated_shards():
         raise RaypipeError(
             f"{second.parts[0].file} holds the same text as {first.parts[0].file}, so the shard {path} "
@@ -70,17 +75,22 @@ def run_publish(job: Job, task: PublishTask, context: Context) -> Published:
 
 
 def _version(
-    job: Job, plan: BuildPlan, units: Sequence[Unit], pool: Sequence[Unit], selection: Selection | None
+    job: Job,
+    plan: BuildPlan,
+    units: Sequence[Unit],
+    pool: Sequence[Unit],
+    duplicates: Sequence[Duplicates],
+    selection: Selection | None,
 ) -> Version:
     previous, tokenizer = plan.previous, job.tokenizer
-    if previous and has_settings(previous, job) and _content(previous.units) == _content(units):
+    if previous and has_settings(previous, job) and _is_same(previous.units, units):
         return previous
     superseded = (
         count_superseded(job.store, previous, plan.superseded | unseen_edits(previous, pool or units))
         if previous
         else {}
     )
-    known = {unit.key for unit in previous.units} if previous else set()
+    known = {(unit.key, unit.excluded) for unit in previous.units} if previous else set()
     extension = ".json" if tokenizer.rules.kind == "json" else ".model"
     file = named(f"{layout.STATE}/tokenizers/", extension, tokenizer.data)
     return Version(
@@ -89,12 +99,13 @@ def _version(
         recipe=job.recipe,
         tokenizer=StoredTokenizer(tokenizer.name, file, tokenizer.special_ids),
         units=tuple(units),
-        new_units=sum(unit.key not in known for unit in units),
+        new_units=sum((unit.key, unit.excluded) not in known for unit in units),
         ignored_files=plan.ignored_files,
         loader=job.loader,
         pool=tuple(pool),
         selection=selection,
         superseded=superseded,
+        duplicates=tuple(duplicates),
     )
 
 
@@ -104,11 +115,16 @@ def has_settings(version: Version, job: Job) -> bool:
     )
 
 
-def _content(units: Sequence[Unit]) -> list[object]:
-    return [(unit.key, unit.content, unit.imbalance()) for unit in units]
+def _is_same(published: Sequence[Unit], units: Sequence[Unit]) -> bool:
+    """A unit that was stored without its lists gains them if it is built again."""
+    return len(published) == len(units) and all(
+        (old.key, old.content, old.imbalance()) == (new.key, new.content, new.imbalance())
+        and set(old.lists) <= set(new.lists)
+        for old, new in zip(published, units, strict=True)
+    )
 
 
-def _check_counts(units: Sequence[Unit]) -> None:
+def _check_counts(units: Sequence[Unit], recipe: Recipe) -> None:
     for unit in units:
         unit.check_accounts()
     if not any(unit.shards for unit in units):
@@ -120,12 +136,18 @@ def _check_counts(units: Sequence[Unit]) -> None:
             "short": "under min_tokens",
             "tail": "too few or too short to fill a row",
             "unsampled": "not sampled",
+            "excluded": "excluded",
+            "duplicate": "duplicates",
         }
         more = "".join(
             f" {count:,} were {reasons.get(why, f'dropped as {why}')}."
             for why, count in counts.dropped_documents.items()
             if why in reasons or why in counts.dropped
         )
+        for source in recipe.sources:
+            own = Counts.total(unit.counts for unit in units if unit.source == source)
+            warnings = drop_warnings(recipe, source, own.records, own.dropped, own.rules)
+            more += "".join(f" Note that {warning}" for warning in warnings)
         raise RaypipeError(
             f"No document is left to write. Of {counts.records:,} records, {counts.bad_records:,} were bad, "
             f"{counts.null_documents + counts.empty_documents:,} empty and {counts.overflow_documents:,} "

@@ -14,7 +14,7 @@ def unseen_edits(previous: Version, tokenized: Sequence[Unit]) -> dict[FileKey, 
         unit
         for unit in tokenized
         if (old := published.get(unit.key, unit)) is not unit
-        and old.revision == unit.revision
+        and (old.revision, old.excluded) == (unit.revision, unit.excluded)
         and _rows(old) != _rows(unit)
     ]
     for part in (part for unit in edited for part in unit.parts if part.start or part.stop is not None):

@@ -1,14 +1,17 @@
 """A unit's rows to files in each format."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.dataset.formats import format_class
-from raypipe.formats import lengths, origins
+from raypipe.formats import lengths, origins, signatures
 from raypipe.manifest import layout
-from raypipe.manifest.records import Recipe, Shard, StoredFile
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Shard, StoredFile
 from raypipe.manifest.store import Store
 from raypipe.packing import RowSpans
 from raypipe.rows import Ints, Ragged, Rows
@@ -55,23 +58,36 @@ class ShardFiles:
 
     def write_pool(self, split: str, documents: Rows, rows: RowSpans) -> None:
         """Stores the documents, and describes the rows that they would make."""
-        sink, table = pa.BufferOutputStream(), documents.to_table()
+        own = {name: values for name, values in documents.kept.items() if name in self.recipe.columns.kept}
+        sink, table = pa.BufferOutputStream(), replace(documents, kept=own).to_table()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         file = self._store.put(f"{layout.POOL}/{self._name}", ".arrow", memoryview(sink.getvalue()))
         counts = (len(rows), int(rows.lengths.sum()), len(np.unique(rows.documents)))
         lengths_file = self._put_lengths(rows.lengths)
-        self.shards.append(
-            Shard(split, *counts, lengths_file, pool=file, origins=self._put_origins(documents))
-        )
+        origins_file, signed = self._put_origins(documents), self._put_signatures(documents)
+        self.shards.append(Shard(split, *counts, lengths_file, pool=file, origins=origins_file, **signed))
+
+    def _put_signatures(self, documents: Rows) -> dict[str, Any]:
+        return {
+            name: self._store.put(f"{layout.SIGNATURES}/", ".arrow", signatures.encode(table))
+            for name, table in signatures.tables(documents.kept).items()
+        }
 
 
-def read_pool(data: bytes, recipe: Recipe) -> Rows:
-    table = pa.ipc.open_stream(data).read_all()
+def read_pool(store: Store, shard: Shard, recipe: Recipe) -> Rows:
+    assert shard.pool
+    table = pa.ipc.open_stream(store.get(shard.pool)).read_all()
     found = {name: table[name].combine_chunks() for name in table.column_names}
     labels = Ragged.from_lists_array(found["labels"]) if recipe.columns.labels else None
     kept = {name: found[name] for name in recipe.columns.kept}
-    return Rows.of_documents(Ragged.from_lists_array(found["input_ids"]), labels, kept)
+    documents = Rows.of_documents(Ragged.from_lists_array(found["input_ids"]), labels, kept)
+    return documents.with_origins(pool_origins(store, shard)) if shard.origins else documents
+
+
+def pool_origins(store: Store, shard: Shard) -> Ints:
+    """Empty if it was stored without them."""
+    return origins.decode(store.get(shard.origins), None).values if shard.origins else np.empty(0, np.int64)
 
 
 def in_portions(rows: RowSpans, documents: Rows, max_tokens: int) -> Iterator[tuple[Rows, int]]:

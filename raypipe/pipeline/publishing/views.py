@@ -10,7 +10,8 @@ from raypipe.formats import mds
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
 from raypipe.manifest.prefixes import Prefix, prefixes_of
-from raypipe.manifest.records import Recipe, Version
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.publishing import card, joining
 

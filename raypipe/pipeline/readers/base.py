@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from raypipe.config import ReadConfig
 from raypipe.pipeline.readers.compression import CODECS
-from raypipe.rows import Ragged, offsets_of
+from raypipe.rows import Ints, Ragged, offsets_of
 from raypipe.storage import Location
 
 BATCH_BYTES = 4 << 20
@@ -22,6 +22,8 @@ Raw = list[bytes | None]
 CR_ALONE = "its lines end in CR alone. Save it with LF or CRLF line endings."
 
 FOR_TEMPLATES = ("tools", "functions", "chat_template_kwargs", "system")  # fields beside a conversation
+
+ALL_FIELDS = "\0all"  # among the wanted fields, it asks for whole records
 
 _FIELD_KEYS = {
     "text": "text_field",
@@ -62,6 +64,23 @@ class Records:
     # A record as it was written, where the format has padded its nested values to one type.
     unpadded: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
+    def take(self, indices: Ints) -> "Records":
+        """The indices are ascending."""
+        if len(chosen := indices.tolist()) == len(self.values):
+            return self
+        return Records([self.values[at] for at in chosen], [self.numbers[at] for at in chosen], self.unpadded)
+
+    def editable(self, config: ReadConfig) -> "Records":
+        """Padding is told by the table's types, so conversations lose it before anything changes them."""
+        if config.kind == "text" or self.unpadded is dict:
+            return self
+        own = wanted_fields(config, ())
+        values = [
+            record | self.unpadded({name: record[name] for name in columns_for(own, list(record))})
+            for record in self.values
+        ]
+        return Records(values, self.numbers)
+
 
 @dataclass
 class ReadRequest:
@@ -96,7 +115,7 @@ class ReadRequest:
 
     def columns_among(self, names: Sequence[str]) -> list[str]:
         """The columns of a table that hold `fields`. Raises if no document can be made of it."""
-        if not has_content(self.config, names):
+        if not (ALL_FIELDS in self.fields or has_content(self.config, names)):
             raise UnreadableError(self.no_field(names))
         return columns_for(self.fields, names)
 
@@ -130,17 +149,18 @@ class ReadRequest:
         )
 
 
-def wanted_fields(config: ReadConfig, kept: Mapping[str, Any]) -> tuple[str, ...]:
+def wanted_fields(config: ReadConfig, others: Iterable[str]) -> tuple[str, ...]:
     """Empty if the text field alone will do, which the readers have a faster way for."""
     own = [name for names in config.layouts.values() for name in names]
+    more = (*others, *filter(None, [config.id_field]))
     if config.kind == "text":
-        return (*own, *kept) if kept else ()
-    return (*own, *FOR_TEMPLATES, *kept)
+        return (*own, *more) if more else ()
+    return (*own, *FOR_TEMPLATES, *more)
 
 
 def columns_for(fields: Iterable[str], names: Sequence[str]) -> list[str]:
     wanted = {name for field in fields for name in (field, field.partition(".")[0])}
-    return [name for name in names if name in wanted]
+    return [name for name in names if name in wanted or ALL_FIELDS in wanted]
 
 
 def has_content(config: ReadConfig, names: Sequence[str]) -> bool:

@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import Any
 
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, Records, UnreadableError
+from raypipe.pipeline.readers.base import (
+    ALL_FIELDS,
+    BATCH_BYTES,
+    Batch,
+    ReadRequest,
+    Records,
+    UnreadableError,
+)
 
 _SEPARATORS = {",": '","', ";": '";"', "\t": '"\\t"', "|": '"|"'}
 _MAX_SEPARATORS = 5_000_000  # each cell takes up to 60 bytes
@@ -96,6 +103,8 @@ def _columns(header: list[str], request: ReadRequest) -> dict[str, int] | None:
     outer = (name.partition(".")[0] for name in request.fields)  # its cell may hold JSON
     wanted = [*request.fields, *outer] or [request.config.text_field]
     found = {name: at for name in wanted if (at := _column(header, name)) is not None}
+    if ALL_FIELDS in request.fields and (found or len(header) > 1):  # a step may make the text of others
+        return {name: at for at, name in enumerate(header) if at not in found.values()} | found
     return found if any(found.keys() >= set(fields) for fields in request.config.layouts.values()) else None
 
 

@@ -1,7 +1,9 @@
-"""The value that a record gives to a kept column."""
+"""The value that a record gives to a kept column, or as its id."""
 
 import json
 import math
+import uuid
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -9,7 +11,7 @@ from urllib.parse import unquote
 import msgspec
 
 from raypipe.pipeline.readers.base import ReadRequest
-from raypipe.pipeline.readers.values import ABSENT, BadRecordError, encodable, find, kind_of
+from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, encodable, find, kind_of
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _TYPES: dict[str, Any] = {"int": int | float, "float": float, "bool": bool}  # 1.0 is checked as a float
@@ -48,17 +50,24 @@ def _parsed(text: Any, kind: str | None) -> Any:
         return text
 
 
-def _nested(record: dict[str, Any], name: str) -> Any:
+def opened(value: Any) -> Any:
     """Tables often hold an object as JSON in a string, and Arrow gives a map as a list of pairs."""
+    if isinstance(value, str | bytes) and value.lstrip()[:1] in ("{", b"{"):
+        try:
+            return json.loads(value)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+    is_map = isinstance(value, list) and all(isinstance(pair, tuple) for pair in value)
+    return dict(value) if is_map else value
+
+
+def _nested(record: dict[str, Any], name: str) -> Any:
     value: Any = record
     for key in name.split("."):
-        if isinstance(value, str | bytes) and value.lstrip()[:1] in ("{", b"{"):
-            try:
-                value = json.loads(value)
-            except (ValueError, RecursionError):
-                raise BadRecordError(f'"{name}" lies in a string that is not valid JSON.') from None
-        elif isinstance(value, list) and all(isinstance(pair, tuple) for pair in value):
-            value = dict(value)
+        try:
+            value = opened(value)
+        except ValueError:
+            raise BadRecordError(f'"{name}" lies in a string that is not valid JSON.') from None
         if not isinstance(value, dict):
             return None if value is None else ABSENT
         value = value.get(key, ABSENT)
@@ -80,3 +89,18 @@ def kept_value(name: str, kind: str | None, record: dict[str, Any], request: Rea
         f'the field "{name}" holds {kind_of(value)}, which does not fit its column of {kind}. '
         "Give its type in keep_columns: str takes any value."
     )
+
+
+def id_of(field: str, record: dict[str, Any], request: ReadRequest) -> str:
+    value = lookup(field, None, record, request)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)  # pandas makes floats of a column of integers that has a gap
+    if isinstance(value, Decimal) and value == value.to_integral_value():
+        value = int(value)
+    if type(value) is int or isinstance(value, uuid.UUID):
+        return str(value)
+    if isinstance(value, str | bytes) and (text := as_text(field, value)):
+        return text
+    if value is ABSENT or value is None or isinstance(value, str | bytes):
+        raise BadRecordError(f'the record has no id in the field "{field}" ({request.setting("id_field")}).')
+    raise BadRecordError(f'the id field "{field}" holds {kind_of(value)}, not a string or an integer.')

@@ -8,7 +8,14 @@ import numpy as np
 
 from raypipe.formats.mds_columns import described, locate
 from raypipe.formats.mds_index import decompress
-from raypipe.pipeline.readers.base import BATCH_BYTES, Batch, ReadRequest, Records, UnreadableError
+from raypipe.pipeline.readers.base import (
+    ALL_FIELDS,
+    BATCH_BYTES,
+    Batch,
+    ReadRequest,
+    Records,
+    UnreadableError,
+)
 
 _NUMBERS = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -26,6 +33,8 @@ def _decoder(name: str, encoding: str, request: ReadRequest) -> Callable[[bytes]
         return json.loads
     if request.fields and encoding in ("int", *_NUMBERS):
         return lambda data: np.frombuffer(data, "int64" if encoding == "int" else encoding).item()
+    if ALL_FIELDS in request.fields and name not in request.fields:
+        return bytes
     advice = "" if request.fields else f" Set {request.setting('text_field')}."
     raise UnreadableError(
         f'the field "{name}" holds {encoding}, not text{", JSON or a number" * (not advice)}.{advice}'

@@ -31,6 +31,8 @@ def find(record: dict[str, Any], name: str) -> Any:
         if not isinstance(value, dict):
             return None if value is None else ABSENT
         value = value.get(key, ABSENT)
+    if hasattr(value, "tolist"):  # a user's function may give NumPy's or torch's values
+        value = value.tolist()
     return None if value != value else value  # pandas writes NaN for what is missing
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from raypipe.errors import RaypipeError
 from raypipe.formats import lengths
 from raypipe.hashing import permutation, seed_of
-from raypipe.manifest.records import Quota, Recipe, Selection, Shard
+from raypipe.manifest.recipe import Quota, Recipe
+from raypipe.manifest.records import Selection, Shard
 from raypipe.manifest.store import Store
 from raypipe.pipeline.job import Context, Job
 from raypipe.pipeline.tasks import SelectTask
@@ -27,7 +28,7 @@ def sampling_order(recipe: Recipe, shard: Shard) -> Ints:
 
 def run_select(job: Job, task: SelectTask, context: Context) -> Selection:
     store, recipe, pool = job.store, job.recipe, task.pool
-    shards = {(at, number): shard for at, unit in enumerate(pool) for number, shard in enumerate(unit.shards)}
+    shards = {(at, number): shard for at, own in enumerate(task.shards) for number, shard in enumerate(own)}
     counts = {key: shard.rows for key, shard in shards.items()}
     shortfalls = []
     for split, quota in recipe.quotas.items():

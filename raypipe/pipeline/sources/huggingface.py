@@ -4,20 +4,22 @@ Workers read a dataset's own files where they can. What only the driver can see,
 object, is copied into one Parquet file below the output for the length of the build.
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow.parquet as pq
 
-from raypipe.config import Config, SourceConfig
+from raypipe.config import Config, ReadConfig, SourceConfig
 from raypipe.errors import ConfigError, OutageError, RaypipeError, describe, redact
 from raypipe.manifest.layout import STATE
 from raypipe.pipeline.readers import format_and_codec
-from raypipe.pipeline.readers.base import columns_for, has_content, no_field, wanted_fields
+from raypipe.pipeline.readers.base import ALL_FIELDS, columns_for, has_content, no_field, wanted_fields
 from raypipe.pipeline.sources.hub_datasets import HubDataset, is_on_hub, passing_fault
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.storage import Location, files_below, pinning_revisions
@@ -32,56 +34,82 @@ def _is_saved(folder: Location) -> bool:
     return any(all((folder / name).info() for name in names) for names in kinds)
 
 
+def list_dataset(
+    name: str,
+    source: SourceConfig,
+    config: Config,
+    output: Location,
+    scratch: str,
+    fields: Sequence[str] = (),
+) -> Listing:
+    """`fields` are those that the source's steps need."""
+    key, reading = f"sources.{name}", config.reading(name)
+    found = files_or_rows(key, source, config, os.path.join(scratch, f"{name}.cache"))
+    if isinstance(found, Listing):
+        return found
+    path = os.path.join(scratch, f"{name}.parquet")
+    write_rows(found, key, source, reading, [*config.keep_columns, *fields], path)
+    with open(path, "rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    # A name of this run's own, so that a run which overlaps with it does not delete the file.
+    location = output / f"{STATE}/staging/{os.path.basename(scratch)}-{name}.parquet"
+    size = os.path.getsize(path)
+    return Listing(
+        [InputFile(f"dataset {name}", name, location, size, f"{size}:{content}", "parquet", staged_from=path)]
+    )
+
+
 @pinning_revisions()
-def list_dataset(name: str, source: SourceConfig, config: Config, output: Location, scratch: str) -> Listing:
+def files_or_rows(key: str, source: SourceConfig, config: Config, empty_cache: str) -> Any:
+    """A Listing of the dataset's own files, or else the dataset. `key` is its place in the config."""
+    with _explained(key, source):
+        if not isinstance(source.dataset, str | os.PathLike):
+            return _chosen_object(source.dataset, key, source)
+        url = os.fspath(source.dataset)
+        folder = Location.of(url, config.options_for(url, source))
+        if _is_saved(folder):
+            return Listing(_saved_files(folder, key, source))
+        # The `datasets` cache takes no notice when the files in a local folder change.
+        return _load(url, key, source, empty_cache, bool(folder.info()))
+
+
+@contextlib.contextmanager
+def _explained(key: str, source: SourceConfig) -> Iterator[None]:
     dataset = source.dataset
     given = redact(os.fspath(dataset)) if isinstance(dataset, str | os.PathLike) else type(dataset).__name__
     try:
-        if isinstance(dataset, str | os.PathLike):
-            url = os.fspath(dataset)
-            folder = Location.of(url, config.options_for(url, source))
-            if _is_saved(folder):
-                return Listing(_saved_files(folder, name, source))
-            # The `datasets` cache takes no notice when the files in a local folder change.
-            cache = os.path.join(scratch, f"{name}.cache")
-            dataset = _load(url, name, source, cache, bool(folder.info()))
-            if isinstance(dataset, Listing):
-                return dataset
-        else:
-            dataset = _chosen_object(dataset, name, source)
-        return Listing([_stage(dataset, name, config, output, scratch)])
+        yield
     except RaypipeError:
         raise
     except Exception as error:
         kind = OutageError if (fault := passing_fault(error)) else ConfigError
-        raise kind(f"sources.{name}: cannot load the dataset {given}: {describe(fault or error)}") from error
+        raise kind(f"{key}: cannot load the dataset {given}: {describe(fault or error)}") from error
 
 
-def _load(url: str, name: str, source: SourceConfig, empty_cache: str, is_folder: bool) -> Any:
-    """A Listing of the dataset's own files, or else the dataset."""
+def _load(url: str, key: str, source: SourceConfig, empty_cache: str, is_folder: bool) -> Any:
     import datasets
 
     if is_on_hub(url):
         on_hub = HubDataset(url, source)
-        if files := _own_files(on_hub.builder(empty_cache), name, source):
+        if files := _own_files(on_hub.builder(empty_cache), key, source):
             return Listing(files)
         builder = on_hub.prepared()
     else:
         cache = empty_cache if is_folder else None
         builder = datasets.load_dataset_builder(url, source.name, revision=source.revision, cache_dir=cache)
-        if files := _own_files(builder, name, source):
+        if files := _own_files(builder, key, source):
             return Listing(files)
         builder.download_and_prepare()
-    return builder.as_dataset(source.split or _choose_split(list(builder.info.splits), name, source))
+    return builder.as_dataset(source.split or _choose_split(list(builder.info.splits), key, source))
 
 
-def _choose_split(splits: list[str], name: str, source: SourceConfig) -> str:
+def _choose_split(splits: list[str], key: str, source: SourceConfig) -> str:
     if source.split in splits or (source.split is None and len(splits) == 1):
         return source.split or splits[0]
-    raise ConfigError(f"Set sources.{name}.split to one of the dataset's splits: {', '.join(splits)}.")
+    raise ConfigError(f"Set {key}.split to one of the dataset's splits: {', '.join(splits)}.")
 
 
-def _check_agrees(name: str, source: SourceConfig, split: str | None, configuration: str | None) -> None:
+def _check_agrees(key: str, source: SourceConfig, split: str | None, configuration: str | None) -> None:
     """A dataset that is loaded or saved offers no choice, so these keys can only repeat what it is."""
     split = split or "train"  # as `datasets` names the data that has no splits
     agreeing = {
@@ -89,45 +117,45 @@ def _check_agrees(name: str, source: SourceConfig, split: str | None, configurat
         "name": (configuration or "default",),
         "revision": (),
     }
-    for key, values in agreeing.items():
-        if (given := getattr(source, key)) and given not in values:
-            found = f'has only the {key} "{values[0]}"' if values else "has no revisions"
+    for setting, values in agreeing.items():
+        if (given := getattr(source, setting)) and given not in values:
+            found = f'has only the {setting} "{values[0]}"' if values else "has no revisions"
             raise ConfigError(
-                f'sources.{name}.{key} is "{given}", but this dataset is already loaded or saved, and '
+                f'{key}.{setting} is "{given}", but this dataset is already loaded or saved, and '
                 f"{found}. Give the dataset that you want, and leave the key out."
             )
 
 
-def _chosen_object(dataset: Any, name: str, source: SourceConfig) -> Any:
+def _chosen_object(dataset: Any, key: str, source: SourceConfig) -> Any:
     import datasets
 
     split = None
     if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
-        dataset = dataset[split := _choose_split(list(map(str, dataset)), name, source)]
+        dataset = dataset[split := _choose_split(list(map(str, dataset)), key, source)]
     if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
-        raise ConfigError(f"sources.{name}.dataset must be a name, a folder or a datasets.Dataset.")
-    _check_agrees(name, source, split or str(dataset.split or ""), dataset.info.config_name)
+        raise ConfigError(f"{key}.dataset must be a name, a folder or a datasets.Dataset.")
+    _check_agrees(key, source, split or str(dataset.split or ""), dataset.info.config_name)
     return dataset
 
 
-def _saved_files(folder: Location, name: str, source: SourceConfig) -> list[InputFile]:
+def _saved_files(folder: Location, key: str, source: SourceConfig) -> list[InputFile]:
     split = None
     if (splits := folder / "dataset_dict.json").info():
-        folder /= (split := _choose_split(json.loads(splits.read())["splits"], name, source))
+        folder /= (split := _choose_split(json.loads(splits.read())["splits"], key, source))
     state, info = (json.loads((folder / file).read()) for file in ("state.json", "dataset_info.json"))
-    _check_agrees(name, source, split or state.get("_split"), info.get("config_name"))
+    _check_agrees(key, source, split or state.get("_split"), info.get("config_name"))
     names = [entry["filename"] for entry in state["_data_files"]]
     found = files_below(folder)
     return [input_file(str(folder / n), n, folder / n, found.get((folder / n).path), "arrow") for n in names]
 
 
-def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile] | None:
+def _own_files(builder: Any, key: str, source: SourceConfig) -> list[InputFile] | None:
     """The split's files, if reading them as they are gives the rows that `datasets` would give."""
     settings, format = builder.config, _BUILDER_FORMATS.get(builder.name)
     is_expression = source.split and not re.fullmatch(r"[\w.]+", source.split)  # such as train[:1%]
     if not format or is_expression or getattr(settings, "filters", None) or getattr(settings, "field", None):
         return None
-    urls = settings.data_files[_choose_split(list(map(str, settings.data_files)), name, source)]
+    urls = settings.data_files[_choose_split(list(map(str, settings.data_files)), key, source)]
     # Not .json either: `datasets` makes rows of more kinds of JSON than our reader does.
     if any(format_and_codec(url)[0] != format for url in urls):
         return None
@@ -143,31 +171,30 @@ def _own_files(builder: Any, name: str, source: SourceConfig) -> list[InputFile]
         return list(pool.map(describe_file, urls, locations))
 
 
-def _stage(dataset: Any, name: str, config: Config, output: Location, scratch: str) -> InputFile:
+def write_rows(
+    dataset: Any, key: str, source: SourceConfig, reading: ReadConfig, others: Sequence[str], path: str
+) -> None:
+    """As a local Parquet file, with the fields that `reading` needs and the `others`."""
     import datasets
 
-    source, reading = config.sources[name], config.reading(name)
-    fields = wanted_fields(reading, config.keep_columns) or (source.text_field,)
+    fields = wanted_fields(reading, others) or (source.text_field,)
     if isinstance(dataset, datasets.Dataset) and dataset.format["type"] == "custom":
-        raise ConfigError(
-            f"sources.{name}: the Dataset has a transform that runs on access. Apply it with map."
-        )
-    path = os.path.join(scratch, f"{name}.parquet")
+        raise ConfigError(f"{key}: the Dataset has a transform that runs on access. Apply it with map.")
     writer = None
-    for table in dataset.with_format("arrow").iter(_STAGED_ROWS):
-        if not has_content(reading, table.column_names):
-            raise ConfigError(f"The dataset has {no_field(name, reading, table.column_names)}")
-        table = table.select(columns_for(fields, table.column_names)).replace_schema_metadata()
-        writer = writer or pq.ParquetWriter(path, table.schema, use_dictionary=False, write_statistics=False)
-        writer.write_table(table.cast(writer.schema))
-    if writer is None:
-        raise ConfigError(f"sources.{name}: the dataset has no rows.")
-    writer.close()
-    with open(path, "rb") as file:
-        content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    # A name of this run's own, so that a run which overlaps with it does not delete the file.
-    location = output / f"{STATE}/staging/{os.path.basename(scratch)}-{name}.parquet"
-    size = os.path.getsize(path)
-    return InputFile(
-        f"dataset {name}", name, location, size, f"{size}:{content}", "parquet", staged_from=path
-    )
+    with _explained(key, source):
+        for table in dataset.with_format("arrow").iter(_STAGED_ROWS):
+            if not (ALL_FIELDS in fields or has_content(reading, table.column_names)):
+                raise ConfigError(f"The dataset has {no_field_at(key, reading, table.column_names)}")
+            table = table.select(columns_for(fields, table.column_names)).replace_schema_metadata()
+            writer = writer or pq.ParquetWriter(
+                path, table.schema, use_dictionary=False, write_statistics=False
+            )
+            writer.write_table(table.cast(writer.schema))
+        if writer is None:
+            raise ConfigError(f"{key}: the dataset has no rows.")
+        writer.close()
+
+
+def no_field_at(key: str, reading: ReadConfig, found: Iterable[str]) -> str:
+    """The readers' message, for any place in the config."""
+    return no_field(key, reading, found).replace(f"Set sources.{key}.", f"Set {key}.")

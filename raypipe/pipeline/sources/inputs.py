@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from raypipe.errors import ConfigError
-from raypipe.manifest.records import Recipe, Shard
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Shard
 from raypipe.manifest.store import Store
 from raypipe.storage import Info, Location, file_fingerprint
 

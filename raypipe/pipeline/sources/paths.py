@@ -25,26 +25,33 @@ _NOT_DATA = re.compile(
 
 
 def list_paths(
-    name: str, source: SourceConfig, config: Config, output: Location, published: Collection[str] | None
+    name: str,
+    source: SourceConfig,
+    config: Config,
+    output: Location,
+    published: Collection[str] | None,
+    section: str = "sources",
 ) -> Listing:
     """Each file once, in order of name within each path.
 
     `published` names the source's files in the newest version, and is None for a new source. A path that
-    gives no file is an error, unless its files were deleted and `on_deleted_input` allows that.
+    gives no file is an error, unless its files were deleted and `on_deleted_input` allows that. `section` is
+    where `name` stands in the config.
     """
-    lister = _Lister(name, source, output)
+    key = f"{section}.{name}"
+    lister = _Lister(key, source, output)
     paths = source.path or ()
     for index, url in enumerate(paths):
         location = Location.of(url, config.options_for(url, source))
         problem = lister.add(location, f"{index}/" if len(paths) > 1 else "")
         if problem and (config.on_deleted_input == "fail" or not _was_emptied(location, published)):
-            raise ConfigError(f"sources.{name}: {problem}")
+            raise ConfigError(f"{key}: {problem}")
     return lister.listing(published or ())
 
 
 class _Lister:
-    def __init__(self, name: str, source: SourceConfig, output: Location) -> None:
-        self._name, self._source, self._output = name, source, output
+    def __init__(self, key: str, source: SourceConfig, output: Location) -> None:
+        self._key, self._source, self._output = key, source, output
         self._files: dict[str, InputFile] = {}
         self._ignored: dict[str, str] = {}
         self._notes: dict[str, None] = {}
@@ -59,7 +66,7 @@ class _Lister:
         for found in self._data(location, root, matches, tables, label):
             if self._files.setdefault(found.name, found).location.path != found.location.path:
                 raise ConfigError(
-                    f"sources.{self._name}: two URLs for {found.name} differ only in their query, which is "
+                    f"{self._key}: two URLs for {found.name} differ only in their query, which is "
                     "not recorded since it may be secret. Put them in separate sources."
                 )
             has_data = True
@@ -69,7 +76,7 @@ class _Lister:
             return f"no file matches {location}."
         return (
             f"nothing at {location} is known as data (found {next(iter(self._ignored))}). "
-            f"Set sources.{self._name}.format to one of: {', '.join(INPUT_FORMATS)}."
+            f"Set {self._key}.format to one of: {', '.join(INPUT_FORMATS)}."
         )
 
     def _match(self, location: Location) -> tuple[Location, dict[str, Info], list[Table]]:
@@ -92,7 +99,7 @@ class _Lister:
         return root, matches, tables
 
     def _check(self, root: Location, matches: dict[str, Info]) -> None:
-        key = f"sources.{self._name}"
+        key = self._key
         if f"{root.path}/dataset_dict.json" in matches:
             raise ConfigError(
                 f"{root} holds a saved DatasetDict. Give it as {key}.dataset with a split, "
@@ -101,10 +108,13 @@ class _Lister:
         for path in (path for path in matches if f"/{layout.VERSIONS}/" in path):
             dataset = root.at(path.partition(f"/{layout.VERSIONS}/")[0])
             if not in_real_folder(f"{dataset}/").startswith(in_real_folder(f"{self._output}/")):
-                raise ConfigError(
-                    f"{key}: {dataset} is a raypipe dataset. Make it a source of its own, with that folder "
-                    "as its only path, or keep it out of this source's paths."
+                advice = (
+                    "Make it a source of its own, with that folder as its only path, or keep it out of this "
+                    "source's paths."
+                    if key.startswith("sources.")
+                    else "It holds tokens. Give the files that it was built from."
                 )
+                raise ConfigError(f"{key}: {dataset} is a raypipe dataset. {advice}")
 
     def _data(
         self, location: Location, root: Location, matches: dict[str, Info], tables: list[Table], label: str
@@ -128,7 +138,7 @@ class _Lister:
             elif not is_data:
                 self._ignored[name] = "not data"
             elif format is None:
-                self._ignored[name] = f"unknown extension; sources.{self._name}.format would read it"
+                self._ignored[name] = f"unknown extension; {self._key}.format would read it"
             else:
                 yield input_file(name, label + below, file, info, format, codec, decompressed_size)
 

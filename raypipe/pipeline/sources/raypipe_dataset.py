@@ -12,7 +12,8 @@ from raypipe.dataset import Dataset, Split
 from raypipe.dataset.formats import cheapest, decompressed, format_of
 from raypipe.errors import ConfigError, MissingFileError, StorageError
 from raypipe.manifest import layout
-from raypipe.manifest.records import Recipe, Version
+from raypipe.manifest.recipe import Recipe
+from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
 from raypipe.pipeline.sources.inputs import InputFile, Listing, StoredShard
 from raypipe.rows import Ragged, Rows
@@ -20,6 +21,7 @@ from raypipe.storage import Location
 from raypipe.tokenize.spec import TokenizerSpec
 
 _OWN_KEYS = {"path", "dataset", "split", "source", "version", "weight", "storage_options"}
+_NEED_TEXT = ("steps", "dedup", "decontaminate", "exclude", "split_by")
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,12 @@ def _open(name: str, source: SourceConfig, config: Config) -> tuple[Store, Versi
 
 
 def _check(store: Store, version: Version, splits: tuple[str, ...], config: Config) -> None:
+    for key in _NEED_TEXT:
+        if getattr(config, key) != Config.model_fields[key].default:
+            raise ConfigError(
+                f"{key} needs the text and ids of every source, and {store.root} is tokenized already. "
+                "Set it in the job that builds that dataset."
+            )
     if str(store.root) == str(Location.of(config.output, config.options_for(config.output))):
         raise ConfigError(f"{store.root} cannot be its own source. Choose another output.")
     for split in splits:

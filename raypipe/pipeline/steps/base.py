@@ -1,62 +1,72 @@
-"""What a step takes and gives."""
+"""What a step takes and gives. The caller removes and counts documents, so a step cannot lose one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from raypipe.config.section import Section
+from raypipe.pipeline.readers.base import ReadRequest
 from raypipe.rows import Ints
 
-Mask = NDArray[np.bool_]
+Record = dict[str, Any]
 
-# Beside the kept fields in a batch, under names that no input has. All are null for plain text.
-PROMPT = "\0prompt"  # the start of the text, which is not to be learned
-ANSWERS = "\0answers"  # in a conversation's text, the start and the stop of each
-PLAIN = "\0plain"  # in a conversation's text, where a special token starts that is to stay text
-SPECIAL_TEXT_MESSAGES = "\0special_text_messages"  # how many of its messages spell a special token
+
+class StepError(Exception):
+    """A step failed on the record at `index` in its batch or, with None, on the batch as a whole."""
+
+    def __init__(self, cause: str, index: int | None = None) -> None:
+        super().__init__(cause)
+        self.index = index
+
+
+class Step:
+    """Made on the driver before any work, where it raises ConfigError, and then pickled for each task.
+
+    What is slow to make, or cannot be pickled, belongs in a cache of the process.
+    """
+
+    Settings: ClassVar[type[Section]] = Section
+    short_form: ClassVar[str | None] = None  # the setting that a plain value stands for
+    build = ""  # the same for all the steps of one build, so that a cache can tell when it is out of date
+
+    def __init__(self, settings: Any, name: str, key: str) -> None:
+        self.settings = settings
+        self.name = name  # the reason under which its documents are counted
+        self.key = key  # in the config, such as sources.web.steps.0.where
+        self.notes: list[str] = []  # for the user
+
+    def recorded(self) -> dict[str, Any]:
+        """All that decides its result, as JSON with no secret. If that changes, its sources are rebuilt."""
+        return self.settings.model_dump(mode="json", exclude_defaults=True)
 
 
 @dataclass(frozen=True)
-class Documents:
-    """A few MB of documents on their way from a reader to the tokenizer, or one larger one."""
+class Drops:
+    """The texts that a step drops. `rules` and `matches` have an entry for each."""
 
-    texts: pa.LargeStringArray  # a conversation is rendered by its template already
-    origins: Ints  # see formats.origins
-    fields: Mapping[str, pa.Array]
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def _each(self, change: Callable[[Any], Any]) -> "Documents":
-        fields = {name: change(values) for name, values in self.fields.items()}
-        return Documents(change(self.texts), change(self.origins), fields)
-
-    def take(self, indices: Ints) -> "Documents":
-        return self._each(lambda values: values.take(indices))
-
-    def where(self, mask: Mask) -> "Documents":
-        return self if mask.all() else self.take(np.flatnonzero(mask))
-
-    def slice(self, start: int, stop: int) -> "Documents":
-        return self._each(lambda values: values[start:stop])
-
-    @staticmethod
-    def concat(batches: Sequence["Documents"]) -> "Documents":
-        if len(batches) == 1:
-            return batches[0]
-        return Documents(
-            pa.concat_arrays([batch.texts for batch in batches]),
-            np.concatenate([batch.origins for batch in batches]),
-            {name: pa.concat_arrays([batch.fields[name] for batch in batches]) for name in batches[0].fields},
-        )
+    indices: Ints  # ascending
+    rules: Sequence[str] | None = None  # the first that it broke
+    matches: Sequence[str] | None = None  # what it was found to match
 
 
-class Step(Protocol):
-    def __call__(self, documents: Documents, /) -> tuple[Documents, Mapping[str, Mask]]:
-        """Gives the same documents, changed or not, and for each reason a mask of those to drop.
+class TextStep(Step, ABC):
+    @abstractmethod
+    def drops(self, texts: pa.LargeStringArray) -> Drops:
+        """There is at least one text, and none is null or empty. A conversation is rendered already."""
 
-        The caller removes and counts them, so a step cannot lose one. The first reason that applies counts.
-        """
+
+class RecordStep(Step, ABC):
+    """Sees records as they are in the input, and may change them."""
+
+    fields: tuple[str, ...] | None = None  # those that it reads. With None it gets all, and may add any
+    rule: str | None = None  # what is said of each record that it drops
+
+    def check(self, records: Sequence[Record], request: ReadRequest) -> None:
+        """Raises ConfigError if a source's first records show that it cannot run. It needs `fields`."""
+
+    @abstractmethod
+    def apply(self, records: list[Record], request: ReadRequest) -> Sequence[Record | str | None]:
+        """One result for each: the record, None to drop it, or why it is a bad record. Raises StepError."""

@@ -1,0 +1,1 @@
+"""The dedup pass, which also counts repeated ids. Start at `rounds`."""

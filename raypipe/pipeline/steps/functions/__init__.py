@@ -1,0 +1,1 @@
+"""The parts of the step `python`: finding a function, hashing it, and taking it to the workers."""

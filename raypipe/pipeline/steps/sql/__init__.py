@@ -1,0 +1,1 @@
+"""The parts of the step `where`: a checked condition, and the values that it runs on."""
