@@ -11,6 +11,7 @@ import raypipe
 from raypipe.cli import main
 
 settings = dict(tokenizer={GPT2!r}, formats=["ipc"], packing=dict(strategy="none"), executor="in_process")
+settings["steps"] = ["placeholder"]
 data = raypipe.build("in", "out", **settings)
 assert main(["verify", "out"]) == main(["gc", "out"]) == main(["export", "out", "copy"]) == 0
 assert raypipe.build("in", "out", **settings).stats["run"]["status"] == "up_to_date"

@@ -10,6 +10,7 @@ import yaml
 from tokenizers import Tokenizer
 
 import raypipe
+from tests.curation import removals
 from tests.library import document, numbers, token_shards, write_mds
 from tests.support import REPOSITORY, Bucket, pieces
 
@@ -81,6 +82,23 @@ def test_origins_and_pieces_of_a_compressed_file(s3_options, no_tasks, cli, tmp_
     )
     found = sorted((piece["record"], piece["text"]) for row in rows for piece in row["pieces"])
     assert found == [(number, f"{record['text']} </s>") for number, record in enumerate(records, 1)]
+
+
+def test_format_3_opens_whole_and_its_signatures_still_find_copies(s3_options, cli, tmp_path, monkeypatch):
+    stored, bucket = STORED.with_name("format-3"), Bucket(s3_options, "format-3")
+    data = raypipe.open(stored / "out")
+    assert {split: pieces(data[split]) for split in data} == json.loads((stored / "rows.json").read_text())
+    copies = {"near": "page-0", "same": "page-1", "seen": "held"}
+    assert removals(data) == copies and len(data.removed()) == 7
+    bucket.fs.put(f"{stored}/inputs/", "format-3", recursive=True)
+    bucket.put("tokenizer.json", (STORED / "inputs/tokenizer.json").read_bytes())
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "copy"))
+    assert cli("verify", "out")[0] == 0
+    job = {"output": "out", "config": "job.yaml", "storage_options": s3_options, "progress": False}
+    assert raypipe.build(**job).stats["executor"] is None
+    text = json.loads((stored / "inputs/web/a.jsonl").read_text().splitlines()[2])["text"]
+    bucket.put("web/b.jsonl", json.dumps({"id": "later", "text": f"old {text}"}).encode())
+    assert removals(raypipe.build(**job)) == copies | {"later": "page-2"}
 
 
 def test_what_format_1_can_hold_is_written_in_it(numbered):

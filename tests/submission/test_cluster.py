@@ -50,6 +50,7 @@ def test_every_example_config_has_a_test():
         "modernbert.yaml",
         "nightly.yaml",
         "runtime-env.yaml",
+        "web.yaml",
     }
 
 

@@ -1,82 +1,87 @@
-import dataclasses
+"""How steps are ordered, named, counted and recorded."""
 
-import numpy as np
-import pyarrow.compute as pc
 import pytest
 
 import raypipe
-from raypipe.pipeline import steps
-from tests import chats
-from tests.support import gpt2_documents, pieces, write_jsonl
-
-TEXTS = ["keep one", None, "SPAM ad", "", "an ad", "keep two", "SPAM"]
+from tests.pipeline.steps.records import dropped, lettered, put, texts_in
+from tests.support import write
 
 
-def drop_junk(documents):
-    def holding(word):
-        return np.asarray(pc.match_substring(documents.texts, word))
-
-    return documents, {"spam": holding("SPAM"), "<ads>": holding(" ad"), "unused": holding("?")}
-
-
-def shout(documents):
-    return dataclasses.replace(documents, texts=pc.utf8_upper(documents.texts)), {}
-
-
-def erase(documents):
-    return dataclasses.replace(documents, texts=pc.replace_substring(documents.texts, "keep one", "")), {}
-
-
-def lose_one(documents):
-    return documents.slice(1, len(documents)), {}
+def adding(suffix):
+    return lambda record: record | {"text": record["text"] + suffix}
 
 
 @pytest.fixture
-def with_steps(monkeypatch, read, tmp_path):
-    def run(*names, texts=TEXTS, **job):
-        monkeypatch.setattr(steps, "STEPS", [*steps.STEPS, *(f"{__name__}:{name}" for name in names)])
-        return read(write_jsonl(tmp_path / "in.jsonl", texts), job=job)
-
-    return run
+def sources(tmp_path):
+    return {name: {"path": put(tmp_path / f"{name}.jsonl", [{"text": name}])} for name in ("books", "web")}
 
 
-@pytest.mark.parametrize("job", [{}, {"splits": {"train": {"rows": 2}}}], ids=["fused", "quota"])
-def test_steps_change_and_drop_and_the_accounts_take_any_reason(with_steps, cli, tmp_path, job):
-    data = with_steps("drop_junk", "shout", **job)
-    assert pieces(data["train"]) == gpt2_documents(["KEEP ONE", "KEEP TWO"])
-    dropped = {"null": 1, "empty": 1, "overflow": 0, "spam": 2, "<ads>": 1}
-    stats = raypipe.open(data.url).stats
-    assert stats["dropped_documents"] == stats["sources"]["web"]["dropped_documents"] == dropped
-    assert ", record 6 ---" in (shown := cli("inspect", data.url, "--row", 1)[1]) and "spam" in shown
-    assert cli("verify", data.url)[0] == cli("report", data.url, "-o", tmp_path / "report.html")[0] == 0
-    assert "&lt;ads&gt;" in (tmp_path / "report.html").read_text()
+def test_a_sources_own_steps_run_in_order_and_then_the_jobs(build, sources):
+    sources["web"]["steps"] = [adding("1"), {"where": "text = 'web1'"}, adding("2")]
+    data = build(sources=sources, steps=[adding("3")])
+    assert sorted(texts_in(data)) == ["books3", "web123"]
 
 
-def test_a_document_that_a_step_leaves_empty_is_counted(with_steps):
-    data = with_steps("erase", texts=["keep one", "keep two"])
-    assert pieces(data["train"]) == gpt2_documents(["keep two"])
-    assert data.stats["dropped_documents"]["empty"] == 1
+def test_a_document_is_charged_to_the_first_step_that_drops_it(read, tmp_path):
+    records = [*lettered(*({"n": n} for n in range(6))), {"text": None, "n": 0}, {"text": "", "n": 0}]
+    steps = [
+        {"where": "n > 0"},
+        {"where": "n > 2", "name": "small"},
+        {"python": {"function": lambda record: record if record["n"] > 3 else None, "name": "mine"}},
+        {"where": "n > 4"},
+    ]
+    data = read(put(tmp_path / "a.jsonl", records), steps=steps)
+    assert dropped(data) == {"where": 2, "small": 2, "mine": 1, "null": 1, "empty": 1}
+    removed = {row["record"]: (row["reason"], row["detail"]) for row in data.removed().to_pylist()}
+    assert [removed[line] for line in (1, 2, 5)] == [
+        ("where", "n > 0"),
+        ("small", "n > 2"),
+        ("where", "n > 4"),
+    ]
 
 
-def test_a_step_cannot_lose_a_document(with_steps):
-    with pytest.raises(raypipe.RaypipeError, match="lose_one gave 4 documents for 5"):
-        with_steps("lose_one")
+@pytest.mark.parametrize("later", [[], [adding("!")]])
+def test_a_text_that_a_step_leaves_empty_is_counted_as_that(read, tmp_path, later):
+    steps = [lambda record: {"text": {"a": "", "b": None}.get(record["text"], "kept")}, *later]
+    data = read(put(tmp_path / "a.jsonl", lettered({}, {}, {})), steps=steps)
+    assert (texts_in(data), dropped(data)) == (["kept" + "!" * len(later)], {"empty": 1, "null": 1})
 
 
-def test_a_build_with_nothing_left_names_the_reason(with_steps):
-    with pytest.raises(raypipe.RaypipeError, match=r"No document is left.* 1 were dropped as spam"):
-        with_steps("drop_junk", texts=["SPAM"])
+def test_a_step_on_texts_sees_the_edits_before_it_and_not_those_after(read, tmp_path):
+    prose = "The birds of the town sing to each other and fly off with the first light. " * 5
+    path = put(tmp_path / "a.jsonl", [{"text": "a", "body": prose}, {"text": prose, "body": "b"}])
+    data = read(path, steps=[lambda each: {"text": each["body"]}, "gopher_quality", lambda _: {"text": "c"}])
+    assert (texts_in(data), dropped(data)) == (["c"], {"gopher_quality": 1})
+    assert data.removed()["record"].to_pylist() == [2]
 
 
 @pytest.mark.parametrize(
-    "record",
+    ("step", "message"),
     [
-        {"prompt": "one", "completion": " two"},
-        {"messages": [{"role": "user", "content": "one"}, {"role": "assistant", "content": "two"}]},
+        ({"where": "true", "name": "duplicate"}, r"steps\.0\.where\.name: expected text other than"),
+        ({"where": {"condition": "true", "name": " "}}, r"steps\.0\.where\.name"),
+        ({"wher": "true"}, 'Did you mean "where"'),
+        ({"python": "a:b", "batched": True}, "check its indentation"),
+        ("where", r"steps\.0\.where\.condition"),
+        ({"gopher_quality": 5}, "expected its settings"),
     ],
 )
-def test_a_step_may_not_move_labels(monkeypatch, tmp_path, record):
-    monkeypatch.setattr(steps, "STEPS", [*steps.STEPS, f"{__name__}:erase", f"{__name__}:shout"])
-    with pytest.raises(raypipe.RaypipeError, match="shout changed a conversation or a prompt"):
-        chats.build(tmp_path, [record])
-    assert chats.build(tmp_path / "plain", [{"text": "one"}]).stats["documents"] == 1
+def test_a_step_that_is_written_wrongly(build, sources, no_tasks, step, message):
+    with pytest.raises(raypipe.ConfigError, match=message):
+        build(sources=sources, steps=[step])
+
+
+def test_editing_a_function_rebuilds_its_source_and_no_other(build, sources, tmp_path):
+    def built(web, remark=""):
+        lines = (
+            f"def {name}(r): return {{'text': {text!r}}}\n" for name, text in [("web", web), ("books", "b")]
+        )
+        path = write(tmp_path / "cleaning.py", (remark + "".join(lines)).encode())
+        data = build(
+            sources={n: each | {"steps": [{"python": f"{path}:{n}"}]} for n, each in sources.items()}
+        )
+        return data.stats["version"], data.stats["units_built"], sorted(texts_in(data))
+
+    assert built("w") == (1, 2, ["b", "w"])
+    assert built("w", "# a remark\n") == (1, 0, ["b", "w"])
+    assert built("x") == (2, 1, ["b", "x"])

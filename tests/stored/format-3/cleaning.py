@@ -1,0 +1,2 @@
+def lower(record):
+    return record | {"text": record["text"].lower()}
