@@ -32,6 +32,11 @@ bench: install-bench
 	$(BIN)/python benchmarks/books.py "$(CORPUS)"
 	$(BIN)/python benchmarks/large_plan.py
 	$(BIN)/python benchmarks/incremental.py "$(CORPUS)"
+	$(BIN)/python benchmarks/incremental.py "$(CORPUS)" --dedup near
+	$(BIN)/python benchmarks/curation_speed.py "$(CORPUS)" --peer-python .venv-bench/bin/python
+	$(BIN)/python benchmarks/dedup_scale.py "$(CORPUS)"
+	$(BIN)/python benchmarks/dedup_accuracy.py "$(CORPUS)"
+	$(BIN)/python benchmarks/gopher_agreement.py "$(CORPUS)" --peer-python .venv-bench/bin/python
 	$(BIN)/python benchmarks/small_build.py "$(CORPUS)"
 	$(BIN)/python benchmarks/loader_speed.py "$(CORPUS)" --peer-python .venv-mosaic/bin/python
 	$(BIN)/python benchmarks/lengths_speed.py "$(CORPUS)"
@@ -67,9 +72,10 @@ bench: install-bench
 	.venv-node/bin/pip install --quiet --no-index --find-links .tools/wheels "ray[default]"
 	touch $@
 
-.venv-bench/installed:
+# datatrove's Gopher filters and MinHash stages need spacy, and an xxhash before 4.
+.venv-bench/installed: Makefile
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet datatrove==0.10.1 "tokenizers>=0.23,<0.24" orjson regex
+	.venv-bench/bin/pip install --quiet datatrove==0.10.1 "tokenizers>=0.23,<0.24" orjson regex spacy "xxhash<4"
 	touch $@
 
 .tools/minio:

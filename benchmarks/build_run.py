@@ -1,6 +1,8 @@
 """Time one build on a Ray that is running already. The argument is the job, as JSON."""
 
+import dataclasses
 import json
+import resource
 import shutil
 import sys
 import tempfile
@@ -34,7 +36,7 @@ def job_for(path: object, output: object, tokenizer: object = TOKENIZER, **more:
 def on_running_ray(job: dict[str, Any]) -> Run:
     """On a Ray of its own, so that no worker has met the text before."""
     done = run(script("build_run.py", json.dumps(job)))
-    return Run(done.result["seconds"], done.peak_bytes, done.result)
+    return dataclasses.replace(done, seconds=done.result["seconds"])
 
 
 def main() -> None:
@@ -47,7 +49,8 @@ def main() -> None:
         start_workers(Path(folder))
         started = time.monotonic()
         stats = raypipe.build(config=json.loads(sys.argv[1]), progress=False).stats
-        print(json.dumps(stats | {"seconds": time.monotonic() - started}))
+        seconds, peak = time.monotonic() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        print(json.dumps(stats | {"seconds": seconds, "driver_bytes": peak}))
         time.sleep(1)  # for a last look at the workers' memory
 
 

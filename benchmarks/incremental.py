@@ -24,14 +24,18 @@ def hold_back(files: list[Path], inputs: Path, extra: Path) -> None:
                     (held if number % 100 == 50 else kept).write(line.rstrip(b"\n") + b"\n")
 
 
-def build(inputs: Path, output: Path) -> tuple[float, dict[str, Any]]:
+def build(inputs: Path, output: Path, dedup: str) -> tuple[float, dict[str, Any]]:
     started = time.monotonic()
-    stats = raypipe.build(inputs, output, tokenizer=TOKENIZER, seq_len=SEQ_LEN, progress=False).stats
+    stats = raypipe.build(
+        inputs, output, tokenizer=TOKENIZER, seq_len=SEQ_LEN, dedup=dedup, progress=False
+    ).stats
     return time.monotonic() - started, stats
 
 
 def main() -> None:
-    arguments, files = parse(argparse.ArgumentParser(description=__doc__))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dedup", choices=("none", "exact", "near"), default="none")
+    arguments, files = parse(parser)
     whole, added, idle = [], [], []
     with tempfile.TemporaryDirectory() as folder:
         inputs, extra, output = (Path(folder, name) for name in ("inputs", "extra.jsonl", "output"))
@@ -40,12 +44,12 @@ def main() -> None:
             # A Ray for each round, so that no worker has met the text before.
             with ray.init("local", include_dashboard=False, log_to_driver=False):
                 start_workers(Path(folder))
-                seconds, first = build(inputs, output)
+                seconds, first = build(inputs, output, arguments.dedup)
                 whole.append(seconds)
                 arrived = extra.rename(inputs / extra.name)
-                seconds, second = build(inputs, output)
+                seconds, second = build(inputs, output, arguments.dedup)
                 added.append(seconds)
-                idle.append(build(inputs, output)[0])
+                idle.append(build(inputs, output, arguments.dedup)[0])
                 arrived.rename(extra)
                 shutil.rmtree(output)
 

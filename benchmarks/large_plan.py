@@ -17,7 +17,8 @@ from measuring import SEQ_LEN, header, row, run, script, spread
 import raypipe
 from raypipe.formats.mds import MdsDetails
 from raypipe.hashing import fingerprint
-from raypipe.manifest.records import Counts, MdsFile, Shard, StoredFile, Unit
+from raypipe.manifest.counts import Counts
+from raypipe.manifest.records import MdsFile, Shard, StoredFile, Unit
 from raypipe.pipeline import runner
 from raypipe.pipeline.executors.base import Attempt, Report
 from raypipe.pipeline.publishing.shard_files import SHARD_TOKENS

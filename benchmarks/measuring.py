@@ -24,23 +24,28 @@ class Run:
     seconds: float
     peak_bytes: int  # of the largest single process
     result: dict[str, Any]
+    private_bytes: int  # the same without Ray's object store, as seen twice a second
 
 
-def peak_memory(root: psutil.Process) -> int:
-    """The kernel's high-water mark, so that a peak between two looks is not missed."""
-    peaks = [0]
+def statuses_of(root: psutil.Process) -> str:
+    """What the kernel says of a process and of all that it has started."""
+    statuses = ""
     with contextlib.suppress(psutil.Error):
         for process in (root, *root.children(recursive=True)):
             with contextlib.suppress(OSError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peaks += [int(kilobytes) * 1024 for kilobytes in re.findall(r"VmHWM:\s*(\d+)", status)]
-    return max(peaks)
+                statuses += Path(f"/proc/{process.pid}/status").read_text()
+    return statuses
+
+
+def largest(field: str, statuses: str) -> int:
+    """In bytes."""
+    return 1024 * max(map(int, re.findall(rf"{field}:\s*(\d+)", statuses)), default=0)
 
 
 def run(command: list[Any], **environment: str) -> Run:
     """Runs a command that prints JSON, from the start of its interpreter to its exit."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        started, peak = time.monotonic(), 0
+        started, peak, private = time.monotonic(), 0, 0
         process = psutil.Popen(
             list(map(str, command)), stdout=output, stderr=log, env=os.environ | environment
         )
@@ -49,13 +54,16 @@ def run(command: list[Any], **environment: str) -> Run:
                 status = process.wait(0.5)
                 break
             except psutil.TimeoutExpired:
-                peak = max(peak, peak_memory(process))
+                statuses = statuses_of(process)
+                # The kernel's high-water mark, so that a peak between two looks is not missed.
+                peak = max(peak, largest("VmHWM", statuses))
+                private = max(private, largest("RssAnon", statuses))
         seconds = time.monotonic() - started
         output.seek(0)
         log.seek(0)
         if status:
             sys.exit(f"{command[0]} failed:\n{log.read()}")
-        return Run(seconds, peak, json.load(output))
+        return Run(seconds, peak, json.load(output), private)
 
 
 def spread(values: list[float], digits: int = 1) -> str:

@@ -7,13 +7,16 @@ working_dir: . # the repository, without what .gitignore names; Ray puts it on e
 pip:
   - awkward>=2.8
   - backports-zstd>=1.0; python_version < '3.14'
+  - cloudpickle>=3.0
   - datasets>=4.0
+  - duckdb<3,>=2.0
   - filelock>=3.13
   - fsspec>=2025.3
   - gigatoken<0.11,>=0.10
   - huggingface-hub>=1.0
   - jinja2>=3.1.6
   - msgspec>=0.19
+  - numba>=0.61
   - numpy>=2.0
   - protobuf>=5
   - psutil>=6
