@@ -8,6 +8,7 @@ from typing import Any
 from raypipe.manifest.counts import OWN_REASONS, Counts
 from raypipe.manifest.recipe import Recipe
 from raypipe.manifest.records import Shard, Unit, Version
+from raypipe.manifest.side_files import records_before
 
 _LISTED = 100
 
@@ -157,10 +158,6 @@ def _dropped(counts: Counts, recipe: Recipe, sources: Sequence[str]) -> dict[str
 
 def bad_records(units: Sequence[Unit]) -> Iterator[dict[str, Any]]:
     """A unit numbers lines from the start of its part, so those of the parts before it are added."""
-    before: Counter[tuple[str, str]] = Counter()
-    for unit in units:
+    for unit, before in zip(units, records_before(units), strict=True):
         for bad in unit.bad_records:
-            file = unit.parts[bad.part].file
-            yield {"file": file, "record": before[unit.source, file] + bad.number, "cause": bad.cause}
-        for part, extent in zip(unit.parts, unit.extents, strict=True):
-            before[unit.source, part.file] += extent
+            yield {"file": unit.parts[bad.part].file, "record": before + bad.number, "cause": bad.cause}

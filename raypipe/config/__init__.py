@@ -1,7 +1,6 @@
 """A job's settings: what they are, a section to a module, and how they are given (`load`)."""
 
 from raypipe.config.arguments import job_config
-from raypipe.config.curation import DecontaminateConfig
 from raypipe.config.load import Override, load_config, loader_settings, parse_overrides, plain, with_overrides
 from raypipe.config.loader import LoaderConfig, StreamConfig
 from raypipe.config.packing import PackingConfig
@@ -17,7 +16,6 @@ from raypipe.config.sources import ReadConfig, SourceConfig
 
 __all__ = [
     "Config",
-    "DecontaminateConfig",
     "LoaderConfig",
     "MdsConfig",
     "Override",

@@ -7,7 +7,8 @@ from typing import Any
 from raypipe.dataset.dataset import Dataset
 from raypipe.errors import ConfigError
 from raypipe.formats import origins
-from raypipe.manifest.records import Part, Shard, Unit
+from raypipe.manifest.records import Shard, Unit
+from raypipe.manifest.side_files import records_before
 from raypipe.rows import offsets_of, spans
 from raypipe.tokenize.reference import Reference, load_reference
 
@@ -59,15 +60,8 @@ class Tracer:
         if not shard.origins:
             return []
         found = origins.decode(self._store.get(shard.origins), shard.rows)[number].tolist()
-        before = self._records_before(unit.source, unit.parts[0])  # a range of a file is a unit of its own
+        units = self._version.units
+        before = records_before(units)[units.index(unit)]
         return [
             (unit.parts[part].file, before + record) for part, record in map(origins.part_and_number, found)
         ]
-
-    def _records_before(self, source: str, part: Part) -> int:
-        earlier = (unit for unit in self._version.tokenized if part.start and unit.source == source)
-        return sum(
-            unit.extents[0]
-            for unit in earlier
-            if unit.parts[0].file == part.file and unit.parts[0].start < part.start
-        )

@@ -1,4 +1,4 @@
-"""Reads and writes a unit's lists of ids and of removed documents."""
+"""Reads and writes what a unit stores of its records: their ids, their origins, and those removed."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from raypipe.formats import origins, removals
 from raypipe.manifest import layout
-from raypipe.manifest.records import Part, StoredFile, Unit
+from raypipe.manifest.records import Part, Shard, StoredFile, Unit
 from raypipe.manifest.store import Store
 from raypipe.rows import Ints
 
@@ -35,6 +35,11 @@ def get_removed(store: Store, files: Sequence[StoredFile]) -> pa.Table:
 
 def _get(store: Store, files: Sequence[StoredFile], schema: pa.Schema) -> pa.Table:
     return pa.concat_tables([schema.empty_table(), *(removals.decode(store.get(file)) for file in files)])
+
+
+def pool_origins(store: Store, shard: Shard) -> Ints:
+    """Empty if it was stored without them."""
+    return origins.decode(store.get(shard.origins), None).values if shard.origins else np.empty(0, np.int64)
 
 
 def records_before(units: Iterable[Unit]) -> list[int]:

@@ -9,12 +9,12 @@ from msgspec import structs
 
 from raypipe.formats import signatures
 from raypipe.manifest.records import Unit
-from raypipe.manifest.side_files import get_removed
+from raypipe.manifest.side_files import get_removed, pool_origins
 from raypipe.packing import plan_rows
 from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.pipeline.documents.run import write_pool
 from raypipe.pipeline.job import Context, Job
-from raypipe.pipeline.publishing.shard_files import ShardFiles, pool_origins, read_pool
+from raypipe.pipeline.publishing.shard_files import ShardFiles, read_pool
 from raypipe.pipeline.tasks import ExcludeTask
 
 

@@ -4,18 +4,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from raypipe.manifest.records import Shard, Unit
-from raypipe.manifest.side_files import get_removed
+from raypipe.manifest.side_files import get_removed, pool_origins
 from raypipe.packing import RowSpans, plan_rows
 from raypipe.pipeline.documents.ledger import Ledger
 from raypipe.pipeline.documents.run import rows_of
 from raypipe.pipeline.job import Context, Job
-from raypipe.pipeline.publishing.shard_files import (
-    ShardFiles,
-    in_portions,
-    pool_origins,
-    read_pool,
-    shard_tokens,
-)
+from raypipe.pipeline.publishing.shard_files import ShardFiles, in_portions, read_pool, shard_tokens
 from raypipe.pipeline.selection.quotas import sampling_order
 from raypipe.pipeline.tasks import PackTask
 from raypipe.rows import Rows

@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raypipe.formats import signatures
-from raypipe.formats.origins import decode
 from raypipe.manifest.records import Duplicates, StoredFile, Unit
+from raypipe.manifest.side_files import pool_origins
 from raypipe.manifest.store import Store
 from raypipe.pipeline.dedup.columns import is_first
 from raypipe.prefetch import prefetched
@@ -41,8 +41,7 @@ class RankedUnit:
 
     def origins(self, store: Store) -> Ints:
         """As the pool has them: shard by shard."""
-        files = (shard.origins for shard in self.unit.shards if shard.origins)
-        return np.concatenate([np.empty(0, np.int64), *(decode(store.get(f), None).values for f in files)])
+        return np.concatenate([np.empty(0, np.int64), *(pool_origins(store, s) for s in self.unit.shards)])
 
 
 @dataclass(frozen=True)

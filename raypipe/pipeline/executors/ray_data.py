@@ -110,11 +110,8 @@ class RayData(contextlib.ExitStack):
 
         cpus = int(ray.cluster_resources().get("CPU", 0))
         pool = ray.data.TaskPoolStrategy(size=self._config.ray.workers or max(2 * cpus, _MIN_TASKS_QUEUED))
-        return {
-            "num_cpus": 1,
-            "compute": pool,
-            "max_retries": retries,
-        }  # Ray Data's own retries have no limit
+        # Ray Data's own retries have no limit.
+        return {"num_cpus": 1, "compute": pool, "max_retries": retries}
 
 
 def _dataset(items: list[dict[str, Any]]) -> Any:

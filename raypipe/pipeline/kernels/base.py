@@ -26,6 +26,19 @@ def inlined(function: Function) -> Function:
     return numba.njit(inline="always", error_model="numpy")(function)
 
 
+def read_only(value: Any) -> Any:
+    """A view of an array, or of each in a named tuple.
+
+    Arrays from Ray or Arrow may be read-only, and Numba would compile a kernel again for each mixture.
+    """
+    if isinstance(value, tuple):
+        return type(value)(*map(read_only, value))
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
 @inlined
 def decode(data: Any, at: Any) -> tuple[Any, Any]:
     """The code point at a place in valid UTF-8, and the place after it."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from raypipe.formats.signatures import MINHASHES, SKETCH_SIZE
 from raypipe.hashing import permutation
 from raypipe.pipeline.kernels import characters
-from raypipe.pipeline.kernels.base import decode, inlined, kernel, mix
+from raypipe.pipeline.kernels.base import decode, inlined, kernel, mix, read_only
 from raypipe.rows import Ints, Ragged
 
 _SPACE, _ALONE = 0xFFFFFFFF, 1 << 31  # in the table of characters: no part of a word, and a word by itself
@@ -26,29 +26,22 @@ def minhashes_and_sketches(texts: Ragged, ngram: int) -> tuple[NDArray[np.uint16
     minhashes = np.zeros((len(texts), MINHASHES), np.uint16)
     sketches = np.empty(int(texts.lengths.clip(max=SKETCH_SIZE).sum()), np.uint32)
     offsets = np.zeros(len(texts) + 1, np.int64)
-    _sign(_read_only(texts.values), texts.offsets, ngram, _table(), _probes(), minhashes, sketches, offsets)
+    _sign(read_only(texts.values), texts.offsets, ngram, _table(), _probes(), minhashes, sketches, offsets)
     return minhashes, Ragged(sketches[: offsets[-1]].copy(), offsets)
 
 
 def band_keys(minhashes: NDArray[np.uint16], rows: int) -> NDArray[np.uint64]:
     """A hash of each run of `rows` minhashes. No two bands share a key."""
     keys = np.empty((len(minhashes), MINHASHES // rows), np.uint64)
-    _band_keys(_read_only(minhashes), rows, keys)
+    _band_keys(read_only(minhashes), rows, keys)
     return keys
 
 
 def similarities(sketches: Ragged, first: Ints, second: Ints) -> NDArray[np.float64]:
     """The Jaccard similarity of each pair of sketches. It is exact where both hold all their n-grams."""
     found = np.empty(len(first))
-    _compare(_read_only(sketches.values), sketches.offsets, first, second, found)
+    _compare(read_only(sketches.values), sketches.offsets, first, second, found)
     return found
-
-
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba would compile a kernel again for each mix of arrays that can and cannot be written."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @cache

@@ -16,7 +16,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from raypipe.pipeline.kernels.base import decode, inlined, kernel
+from raypipe.pipeline.kernels.base import decode, inlined, kernel, read_only
 from raypipe.pipeline.kernels.folding import ENDS_WORD, LETTER, STARTS_WORD, Folding
 from raypipe.rows import Ints, Ragged, offsets_of
 
@@ -55,12 +55,12 @@ def words_of(texts: Ragged, table: Folding) -> Words:
     """Raises OverflowError if the letters take more than 4 GB."""
     letters, starts = _buffers(len(texts.values))
     firsts = np.zeros(len(texts.offsets), np.int64)
-    table = _frozen(table._replace(roles=table.item_roles))
-    _fold_all(_frozen(texts.values), _frozen(texts.offsets), table, letters, starts, firsts)
+    table = read_only(table._replace(roles=table.item_roles))
+    _fold_all(read_only(texts.values), read_only(texts.offsets), table, letters, starts, firsts)
     starts = starts[: firsts[-1] + 1]
     if len(letters) > _LOW and (starts[1:] < starts[:-1]).any():
         raise OverflowError
-    return Words(*map(_frozen, (letters[: int(starts[-1]) + _PADDING], starts, firsts)))
+    return Words(*map(read_only, (letters[: int(starts[-1]) + _PADDING], starts, firsts)))
 
 
 def make_index(words: Words, ngram: int, min_words: int) -> Index:
@@ -81,24 +81,14 @@ def first_matches(texts: Ragged, table: Folding, index: Index) -> Ints:
     """For each document, the indexed text whose n-gram starts first in it, or -1. In a tie, the lowest."""
     found = np.empty(len(texts.offsets) - 1, np.int64)
     letters, starts = _buffers(int(texts.lengths.max()))
-    data, bounds, scratch = _frozen(texts.values), _frozen(texts.offsets), np.empty((3, _BLOCK), _U)
-    _scan(data, bounds, _frozen(table), _frozen(index), letters, starts, scratch, found)
+    data, bounds, scratch = read_only(texts.values), read_only(texts.offsets), np.empty((3, _BLOCK), _U)
+    _scan(data, bounds, read_only(table), read_only(index), letters, starts, scratch, found)
     return np.searchsorted(index.words.firsts, found, side="right") - 1
 
 
 def _buffers(size: int) -> tuple[NDArray[np.uint8], NDArray[np.uint32]]:
     """For the worst case. Pages that are never written take no memory."""
     return np.empty(size * _MAX_GROWTH + _PADDING, np.uint8), np.empty(size + 1, np.uint32)
-
-
-def _frozen(value: Any) -> Any:
-    """Arrays from Ray or Arrow may be read-only, and Numba would compile again for each mixture."""
-    if isinstance(value, tuple):
-        return type(value)(*map(_frozen, value))
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    return value
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raypipe.pipeline.kernels.base import decode, inlined, kernel, mix
+from raypipe.pipeline.kernels.base import decode, inlined, kernel, mix, read_only
 from raypipe.pipeline.kernels.characters import lower_case
 from raypipe.pipeline.kernels.word_classes import BULLET, LETTER, PUNCTUATION, SPACE, classes
 from raypipe.rows import Ints
@@ -20,7 +20,7 @@ def measure(
     """A column for each rule of `gopher_quality`. Stop words are counted up to `enough`."""
     keys = _keys(stop_words)
     counts = np.empty((len(offsets) - 1, 9), np.int64)
-    _count(data, offsets, classes(), lower_case(), keys, np.full(len(keys), -1), enough, counts)
+    _count(read_only(data), offsets, classes(), lower_case(), keys, np.full(len(keys), -1), enough, counts)
     words, characters, hashes, ellipses, alphabetic, lines, bulleted, trailing, found = counts.T
     by_word = np.array([characters, characters, hashes, ellipses]) / np.maximum(words, 1)
     by_line = np.array([bulleted, trailing]) / np.maximum(lines, 1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raypipe.pipeline.kernels.base import decode, inlined, kernel, mix
+from raypipe.pipeline.kernels.base import decode, inlined, kernel, mix, read_only
 from raypipe.pipeline.kernels.characters import is_space
 from raypipe.rows import Ints
 
@@ -25,7 +25,7 @@ def measure(data: NDArray[np.uint8], offsets: Ints, limits: NDArray[np.float64])
     keys, block_keys = (np.empty(most, np.uint64) for _ in range(2))
     before, places, counts = (np.empty(most, np.uint32) for _ in range(3))
     breaks, table = np.empty(most, np.uint8), np.empty(2 * most + 4 * _ROOMY, np.uint32)
-    shares = np.zeros((len(offsets) - 1, len(limits)))
+    data, shares = read_only(data), np.zeros((len(offsets) - 1, len(limits)))
     _measure(
         data, offsets, is_space(), limits, keys, block_keys, before, breaks, places, counts, table, shares
     )

@@ -12,6 +12,7 @@ from raypipe.formats import lengths, origins, signatures
 from raypipe.manifest import layout
 from raypipe.manifest.recipe import Recipe
 from raypipe.manifest.records import Shard, StoredFile
+from raypipe.manifest.side_files import pool_origins
 from raypipe.manifest.store import Store
 from raypipe.packing import RowSpans
 from raypipe.rows import Ints, Ragged, Rows
@@ -83,11 +84,6 @@ def read_pool(store: Store, shard: Shard, recipe: Recipe) -> Rows:
     kept = {name: found[name] for name in recipe.columns.kept}
     documents = Rows.of_documents(Ragged.from_lists_array(found["input_ids"]), labels, kept)
     return documents.with_origins(pool_origins(store, shard)) if shard.origins else documents
-
-
-def pool_origins(store: Store, shard: Shard) -> Ints:
-    """Empty if it was stored without them."""
-    return origins.decode(store.get(shard.origins), None).values if shard.origins else np.empty(0, np.int64)
 
 
 def in_portions(rows: RowSpans, documents: Rows, max_tokens: int) -> Iterator[tuple[Rows, int]]:

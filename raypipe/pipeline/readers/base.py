@@ -100,6 +100,7 @@ class ReadRequest:
     chunk: Location | None = None  # may hold the records of such a range
     content: bytes | None = None  # the whole file, if it was fetched ahead
     decompressed_size: int | None = None  # of an MDS shard, by its index
+    section: str = "sources"  # where `source` stands in the config
     is_array: bool = field(default=False, init=False)  # set by the reader: records are JSON items, not lines
     extent: int = field(default=0, init=False)  # set by the reader: the lines or rows passed so far
     # For estimates, which must know how much of the file those took up.
@@ -108,10 +109,10 @@ class ReadRequest:
     decompress_ahead: int = field(default=1 << 20, init=False)
 
     def setting(self, key: str) -> str:
-        return f"sources.{self.source}.{key}"
+        return f"{self.section}.{self.source}.{key}"
 
     def no_field(self, found: Iterable[str]) -> str:
-        return no_field(self.source, self.config, found)
+        return no_field(f"{self.section}.{self.source}", self.config, found)
 
     def columns_among(self, names: Sequence[str]) -> list[str]:
         """The columns of a table that hold `fields`. Raises if no document can be made of it."""
@@ -168,10 +169,11 @@ def has_content(config: ReadConfig, names: Sequence[str]) -> bool:
     return any(all(columns_for([field], names) for field in fields) for fields in config.layouts.values())
 
 
-def no_field(source: str, config: ReadConfig, found: Iterable[str]) -> str:
+def no_field(key: str, config: ReadConfig, found: Iterable[str]) -> str:
+    """`key` is the place of `config`, such as sources.web."""
     names = ", ".join(name[:60] for name, _ in zip(found, range(30), strict=False)) or "nothing"
     wanted = " or ".join(" and ".join(f'"{name}"' for name in fields) for fields in config.layouts.values())
-    return f"no field {wanted} (found: {names}). Set sources.{source}.{_FIELD_KEYS[config.kind]}."
+    return f"no field {wanted} (found: {names}). Set {key}.{_FIELD_KEYS[config.kind]}."
 
 
 def is_utf8(config: ReadConfig) -> bool:

@@ -3,8 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -16,7 +15,8 @@ from raypipe.pipeline.readers import COLUMNAR, read
 from raypipe.pipeline.readers.base import Batch, ReadRequest, Records, UnreadableError, wanted_fields
 from raypipe.pipeline.readers.kept_values import id_of
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, find, missing, undecodable
-from raypipe.pipeline.sources.huggingface import files_or_rows, no_field_at, write_rows
+from raypipe.pipeline.sources.first_records import whole_file
+from raypipe.pipeline.sources.huggingface import files_or_rows, write_rows
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.sources.paths import list_paths
 from raypipe.prefetch import prefetched
@@ -37,22 +37,12 @@ class EvaluationSet:
     notes: list[str]
 
 
-class _Request(ReadRequest):
-    """Its `source` is a whole key."""
-
-    def setting(self, key: str) -> str:
-        return f"{self.source}.{key}"
-
-    def no_field(self, found: Iterable[str]) -> str:
-        return no_field_at(self.source, self.config, found)
-
-
 def read_evaluation_set(index: int, entry: SourceConfig, config: Config) -> EvaluationSet:
     key, reading = f"{_SECTION}.{index}", entry.reading("auto")
     try:
         with tempfile.TemporaryDirectory(prefix="raypipe-") as scratch:
             listing = _listing(index, entry, reading, config, scratch)
-            by_file = prefetched(lambda file: _items(file, key, reading), listing.files, _FETCHES, _FETCHES)
+            by_file = prefetched(lambda file: _items(file, index, reading), listing.files, _FETCHES, _FETCHES)
             items = pa.Table.from_batches([batch for own in by_file for batch in own], _ITEMS)
     except RaypipeError as error:
         kind = OutageError if isinstance(error, OutageError) else ConfigError
@@ -77,12 +67,12 @@ def _listing(index: int, entry: SourceConfig, reading: ReadConfig, config: Confi
     return Listing([input_file(key, key, copy, copy.info(), "parquet")])
 
 
-def _items(file: InputFile, key: str, reading: ReadConfig) -> list[pa.RecordBatch]:
+def _items(file: InputFile, index: int, reading: ReadConfig) -> list[pa.RecordBatch]:
     def reject(number: int, cause: str) -> NoReturn:
         raise UnreadableError(cause, number)
 
-    place = (file.location, file.size, file.format, file.codec, 0, None, key, reading)
-    request = _Request(*place, reject, wanted_fields(reading, ()), decompressed_size=file.decompressed_size)
+    request = whole_file(file, str(index), reading, wanted_fields(reading, ()))
+    request = replace(request, reject=reject, section=_SECTION)
     name = file.name.encode(errors="backslashreplace").decode()  # it need not be UTF-8
     try:
         batches = read(request) if file.size or file.format not in COLUMNAR else ()

@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -184,7 +184,7 @@ def write_rows(
     with _explained(key, source):
         for table in dataset.with_format("arrow").iter(_STAGED_ROWS):
             if not (ALL_FIELDS in fields or has_content(reading, table.column_names)):
-                raise ConfigError(f"The dataset has {no_field_at(key, reading, table.column_names)}")
+                raise ConfigError(f"The dataset has {no_field(key, reading, table.column_names)}")
             table = table.select(columns_for(fields, table.column_names)).replace_schema_metadata()
             writer = writer or pq.ParquetWriter(
                 path, table.schema, use_dictionary=False, write_statistics=False
@@ -193,8 +193,3 @@ def write_rows(
         if writer is None:
             raise ConfigError(f"{key}: the dataset has no rows.")
         writer.close()
-
-
-def no_field_at(key: str, reading: ReadConfig, found: Iterable[str]) -> str:
-    """The readers' message, for any place in the config."""
-    return no_field(key, reading, found).replace(f"Set sources.{key}.", f"Set {key}.")

@@ -32,9 +32,7 @@ class ThresholdStep(TextStep, ABC):
 
     def drops(self, texts: pa.LargeStringArray) -> Drops:
         text, rules, thresholds = Ragged.from_bytes_array(texts), self.rules, self.thresholds
-        data = text.values.view()
-        data.flags.writeable = False  # or a kernel would be compiled for both kinds of array
-        measures = self.measures(data, text.offsets)
+        measures = self.measures(text.values, text.offsets)
         is_minimum = [rule.startswith("min_") for rule in rules]
         is_broken = np.where(is_minimum, measures < thresholds, measures > thresholds)
         indices = np.flatnonzero(is_broken.any(axis=1))
