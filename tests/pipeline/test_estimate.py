@@ -1,44 +1,17 @@
 """What `raypipe plan` says of a job with steps."""
 
-import csv
-import gzip
-import io
 import json
 import random
 import re
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from raypipe.pipeline import estimate
-from raypipe.pipeline.documents import ledger, reading
-from raypipe.pipeline.readers import columnar, delimited, lines
+from raypipe.pipeline.documents import ledger
 from raypipe.pipeline.steps.where import Where
+from tests.pipeline.sampled_inputs import ENCODINGS, as_jsonl, shrink_samples
 from tests.support import write
 from tests.town import WORDS, job_settings
 
-
-def as_jsonl(records):
-    return "".join(json.dumps(record) + "\n" for record in records).encode()
-
-
-def as_csv(records):
-    csv.writer(out := io.StringIO()).writerows([records[0], *(record.values() for record in records)])
-    return out.getvalue().encode()
-
-
-def as_parquet(records):
-    pq.write_table(pa.Table.from_pylist(records), out := io.BytesIO(), row_group_size=2500)
-    return out.getvalue()
-
-
-ENCODINGS = {
-    "a.jsonl": as_jsonl,
-    "a.jsonl.gz": lambda records: gzip.compress(as_jsonl(records), 1),
-    "a.csv": as_csv,
-    "a.parquet": as_parquet,
-}
 ONLY_LENGTH = dict.fromkeys(["min_mean_word_length", "min_stop_words"]) | {"min_words": 60}
 
 
@@ -58,10 +31,7 @@ def records():
 
 @pytest.fixture
 def plan(town, cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(estimate, "_SPOT_BYTES", 10_000)
-    for module in (lines, delimited, columnar, reading):
-        monkeypatch.setattr(module, "BATCH_BYTES", 400_000)
-    monkeypatch.setattr("raypipe.storage.location._READ_BYTES", 8192)
+    shrink_samples(monkeypatch, 10_000)
 
     def run(*flags, **settings):
         job = job_settings(town.inputs, town.output) | {"unit_bytes": "500KB", "packing": {"seq_len": 256}}

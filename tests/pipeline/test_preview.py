@@ -1,18 +1,12 @@
-import csv
-import gzip
-import io
 import json
 import random
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from raypipe.pipeline import estimate, preview
-from raypipe.pipeline.documents import reading
-from raypipe.pipeline.readers import columnar, delimited, lines
+from raypipe.pipeline import preview
 from tests.faults import die_after
-from tests.support import jsonl, snapshot, write
+from tests.pipeline.sampled_inputs import ENCODINGS, shrink_samples
+from tests.support import snapshot, write
 from tests.town import WORDS
 
 
@@ -66,35 +60,16 @@ def test_it_says_what_the_build_then_does_and_why(town, cli, plan):
     assert planned == (stats["version"], stats["units_built"], stats["units_reused"])
 
 
-def as_csv(texts):
-    out = io.StringIO()
-    csv.writer(out).writerows([["text"], *zip(texts)])
-    return out.getvalue().encode()
-
-
-def as_parquet(texts):
-    out = io.BytesIO()
-    pq.write_table(pa.table({"text": texts}), out, row_group_size=2500)
-    return out.getvalue()
-
-
-ENCODINGS = {
-    "a.jsonl": jsonl,
-    "a.jsonl.gz": lambda texts: gzip.compress(jsonl(texts), 1),
-    "a.csv": as_csv,
-    "a.parquet": as_parquet,
-}
+def encoded(name, texts):
+    return ENCODINGS[name]([{"id": n, "text": text} for n, text in enumerate(texts)])
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_the_estimates_are_near_what_is_built(town, plan, monkeypatch, name):
-    monkeypatch.setattr(estimate, "_SPOT_BYTES", 5000)
-    for module in (lines, delimited, columnar, reading):
-        monkeypatch.setattr(module, "BATCH_BYTES", 400_000)
-    monkeypatch.setattr("raypipe.storage.location._READ_BYTES", 8192)
+    shrink_samples(monkeypatch, 5000)
     chance = random.Random(0)
     texts = [" ".join(chance.choices(WORDS, k=chance.randrange(10, 90))) for _ in range(6000)]
-    write(town.inputs / name, ENCODINGS[name](texts))
+    write(town.inputs / name, encoded(name, texts))
     result = plan("--set", "unit_bytes=500KB", "packing.seq_len=256")
     assert 0 < result["sample_bytes"] < sum(map(len, texts)) / 5
     assert result["tokens"] == pytest.approx(sum(len(text.split()) + 1 for text in texts), rel=0.2)
@@ -124,5 +99,5 @@ def test_it_is_refused_as_the_build_would_be(town, cli):
 @pytest.mark.parametrize("name", ENCODINGS)
 @pytest.mark.parametrize("texts", [None, [""]], ids=["no bytes", "no text"])
 def test_inputs_without_text(town, plan, name, texts):
-    write(town.inputs / name, b"" if texts is None else ENCODINGS[name](texts))
+    write(town.inputs / name, b"" if texts is None else encoded(name, texts))
     assert plan()["tokens"] == 0
