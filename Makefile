@@ -7,7 +7,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/kubernetes/bi
 
 install: .venv/installed
 install-test: .venv/tokenizers
-install-full: install-test .venv-mosaic/installed .venv-bare/installed .venv-node/installed .tools/minio .tools/kubernetes
+install-full: install-test .venv-mosaic/installed .venv-trainers/installed .venv-bare/installed .venv-node/installed .tools/minio .tools/kubernetes
 install-bench: install-test .venv-bench/installed .venv-mosaic/installed .tools/minio
 
 demo: install
@@ -55,6 +55,15 @@ bench: install-bench
 .venv-mosaic/installed:
 	$(PYTHON) -m venv .venv-mosaic
 	.venv-mosaic/bin/pip install --quiet mosaicml-streaming==0.13.0 torch==2.14.1 torchvision==0.29.1
+	touch $@
+
+# torchtitan pins old datasets and pyarrow. It comes without its GPU kernels, so what it imports is listed.
+.venv-trainers/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-trainers
+	.venv-trainers/bin/pip install --quiet --no-compile --editable . torch==2.13.0 lightning==2.6.6 ai2-olmo-core==3.0.0 \
+		"datasets<4.8" "pyarrow<26" attn-gym==0.0.17 einops grain==0.2.18 pillow renderers==0.1.12 \
+		spmd_types==0.3.1 tensorboard torch_checkpointing==0.1.1 torch_remat==0.2.2
+	.venv-trainers/bin/pip install --quiet --no-compile --no-deps torchtitan==0.4.0
 	touch $@
 
 # Only what raypipe declares, as a user would get it, and its build backend. A test installs raypipe.

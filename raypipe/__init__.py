@@ -1,6 +1,8 @@
 """Tokenize and pack text on Ray Data into Parquet and MDS, and load it for training.
 
-The names in `__all__` are the public interface. Submodules are private.
+The names in `__all__` are the public interface. So are those in the `__all__` of `torchtitan`, `megatron`,
+`olmo` and `lightning` in `raypipe.integrations`, each of which imports its trainer. Other submodules are
+private.
 """
 
 from raypipe.api import build, dataloader, lengths, open, submit
