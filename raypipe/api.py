@@ -131,7 +131,7 @@ def dataloader(
 
     `data` is a raypipe dataset, a split of one, or the URL of one or of another tool's MDS. The split
     defaults to train. docs/loader.md lists the settings: batch_size, num_workers, prefetch_factor,
-    drop_last, shuffle, streams, mlm_probability, sequence_packing, group_by_length, max_tokens and more.
+    shuffle (best "blocks"), streams, phases, mlm_probability, sequence_packing, group_by_length and more.
 
     They come from the dataset's stored defaults, then `config` (a YAML file or a dict, of a loader or a
     whole job), then keywords, then `overrides` such as "streams.web.proportion=0.5". The later wins.

@@ -52,3 +52,19 @@ def shuffled(
     if (outside := result >= sizes).any():
         result[outside] = shuffled(result[outside], sizes[outside], seeds[outside])
     return result
+
+
+def unshuffled(
+    places: NDArray[np.int64], sizes: NDArray[np.int64], seeds: NDArray[np.uint64]
+) -> NDArray[np.int64]:
+    """The inverse of `shuffled`."""
+    width = np.ceil(np.sqrt(sizes)).astype(np.int64)
+    height = -(-sizes // width)
+    y, x = np.divmod(places, width)
+    for turn in range(6, -1, -2):
+        y = (y - (noise(8 * x + turn + 1, seeds) >> np.uint64(32)).astype(np.int64)) % height
+        x = (x - (noise(8 * y + turn, seeds) >> np.uint64(32)).astype(np.int64)) % width
+    result = y * width + x
+    if (outside := result >= sizes).any():
+        result[outside] = unshuffled(result[outside], sizes[outside], seeds[outside])
+    return result

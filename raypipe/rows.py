@@ -26,6 +26,13 @@ def positions_within(lengths: NDArray[Any]) -> Ints:
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
 
 
+def groups_of(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, in order, with the indices that have it."""
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order])) + 1
+    return ((int(keys[chosen[0]]), chosen) for chosen in np.split(order, starts) if len(chosen))
+
+
 def spans(offsets: Ints, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """For items kept in groups that begin at `offsets`: (group, start, stop) in each that a range touches."""
     group = int(np.searchsorted(offsets, start, side="right")) - 1
@@ -176,9 +183,10 @@ class Rows:
         return self._each(lambda ragged: ragged.slice(start, stop), lambda values: values[start:stop])
 
     def where(self, chosen: NDArray[np.bool_]) -> Self:
-        if chosen.all():
-            return self
-        indices = np.flatnonzero(chosen)
+        return self if chosen.all() else self.take(np.flatnonzero(chosen))
+
+    def take(self, indices: Ints) -> Self:
+        """A copy, which keeps no other rows in memory."""
         return self._each(lambda ragged: ragged.take(indices), lambda values: values.take(indices))
 
     def to_table(self) -> pa.Table:

@@ -12,3 +12,12 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
     for index in sorted(range(len(exact)), key=lambda at: counts[at] - exact[at])[: total - sum(counts)]:
         counts[index] += 1
     return counts
+
+
+def dealt(total: int, weights: Sequence[int]) -> list[int]:
+    """Like `apportion`, but no number falls as the total rises. So it tells how a sequence is dealt out."""
+    counts, whole = [], sum(weights)
+    for weight in weights:
+        counts.append(count := (total * weight + whole // 2) // whole if whole else 0)
+        total, whole = total - count, whole - weight
+    return counts

@@ -41,6 +41,7 @@ os.environ.update(
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 from tests import library  # noqa: E402
+from tests.blocks import build_many  # noqa: E402
 from tests.proxy import Proxy  # noqa: E402
 from tests.service import Service  # noqa: E402
 from tests.support import GPT2, Bucket, free_port, hub_file, jsonl, real_texts, write, write_jsonl  # noqa: E402
@@ -226,3 +227,13 @@ def read(tmp_path):
 @pytest.fixture
 def town(tmp_path):
     return Town(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def many(tmp_path_factory):
+    """40,000 documents of 4 to 64 tokens: enough for blocks of several rows, and packing from totals."""
+
+    def words(chance, count):
+        return chance.exponential(20, count).astype(int).clip(0, 60)
+
+    return Path(build_many(tmp_path_factory.mktemp("many"), 40_000, words).url)

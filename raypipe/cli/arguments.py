@@ -29,11 +29,18 @@ def parser() -> ArgumentParser:
     submit.add_argument("--address", metavar="URL", help="the cluster's dashboard, as in http://head:8265")
     submit.add_argument("--install", action="store_true", help="install raypipe's dependencies on the nodes")
 
-    inspect = _takes_dataset(add(commands.inspect, "show a dataset's summary, or a row"))
+    inspect = add(commands.inspect, "show a dataset's summary, a row, or a step of a run")
+    inspect.add_argument(
+        "output", nargs="?", metavar="OUTPUT", help="the dataset's folder or URL; --state knows it"
+    )
+    inspect.add_argument("--version", type=int, metavar="N", help="an earlier version than the newest")
     inspect.add_argument(
         "--row", type=int, metavar="N", help="also decode and trace this row, counted from 0"
     )
     inspect.add_argument("--split", help="the split that --row counts in (default train)")
+    inspect.add_argument("--state", metavar="FILE", help="a loader's state_dict, saved as JSON")
+    inspect.add_argument("--step", type=int, metavar="N", help="with --state, print this step's documents")
+    inspect.add_argument("--epoch", type=int, metavar="N", help="the epoch of --step (default the state's)")
 
     removed = _takes_dataset(add(commands.removed, "list the documents that were left out, and why"))
     removed.add_argument("--reason", metavar="R", help="only this reason, such as duplicate or a step's name")

@@ -1,5 +1,6 @@
 """What each command does with its arguments."""
 
+import json
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from raypipe.dataset.tracing import Tracer
 from raypipe.display import results, row_text, summary
 from raypipe.display.progress import Progress
 from raypipe.display.removals import found_text, removed_json, removed_text
-from raypipe.errors import ConfigError
+from raypipe.display.steps import step_text
+from raypipe.errors import ConfigError, describe
+from raypipe.loader import replay
 from raypipe.maintenance import pins
 from raypipe.maintenance.export import export as export_version
 from raypipe.maintenance.gc import collect
@@ -66,7 +69,27 @@ def submit(arguments: Namespace) -> Result:
     return Result(stats, summary(stats["output"], stats))
 
 
+def _inspect_step(arguments: Namespace) -> Result:
+    if arguments.state is None or arguments.step is None:
+        raise ConfigError("--state and --step go together, and --epoch goes with them.")
+    for flag in (flag for flag in ("row", "split", "version") if getattr(arguments, flag) is not None):
+        raise ConfigError(f"--{flag} does not go with --state, which says itself what the run reads.")
+    file = Location.of(arguments.state)
+    try:
+        state = json.loads(file.read())
+    except ValueError as error:
+        raise ConfigError(
+            f"{file} is not JSON: {describe(error)}. Write it with json.dump(loader.state_dict(), file)."
+        ) from None
+    step = replay.step_text(state, arguments.output, arguments.step, arguments.epoch)
+    return Result(step, step_text(step))
+
+
 def inspect(arguments: Namespace) -> Result:
+    if (arguments.state, arguments.step, arguments.epoch) != (None, None, None):
+        return _inspect_step(arguments)
+    if arguments.output is None:
+        raise ConfigError("inspect needs OUTPUT, the dataset's folder or URL, or else --state and --step.")
     data = api.open(arguments.output, arguments.version)
     text = summary(data.url, data.stats)
     if arguments.row is None:

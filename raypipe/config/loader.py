@@ -1,13 +1,23 @@
-"""The settings of a loader. docs/loader.md, streams.md and batches.md describe each key."""
+"""The settings of a loader. docs/loader.md, long-runs.md, streams.md and batches.md describe each key."""
 
 import hashlib
 import re
 from typing import Annotated, Any, Literal, Self
 
 import xxhash
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
-from raypipe.config.section import Amount, Count, Natural, Quantity, Section, Text
+from raypipe.config.curation import Exclude
+from raypipe.config.phases import Phases, StepRange
+from raypipe.config.section import Amount, Count, Natural, Quantity, Section, Text, listed
 from raypipe.errors import ConfigError
 
 RELATIVE_WEIGHTS = ("proportion", "token_proportion")
@@ -25,6 +35,13 @@ def _known_hash(name: str) -> str:
     if name not in _HASHES:
         raise ValueError(f'unknown hash "{name}". Try sha1 or xxh64.')
     return name
+
+
+def _shuffle(value: Any) -> Any:
+    try:
+        return value if value == "blocks" else TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError('expected true, false or "blocks"') from None
 
 
 def named_streams(streams: Any) -> Any:
@@ -91,11 +108,14 @@ class LoaderConfig(StreamStorage):
     world_size: Count | None = None
     group_by_length: bool = False
     max_tokens: Annotated[Amount, Field(gt=0)] | None = None
-    shuffle: bool = Field(
+    shuffle: Annotated[bool | Literal["blocks"], BeforeValidator(_shuffle)] = Field(
         default_factory=lambda given: bool(given.get("group_by_length") or given.get("max_tokens"))
     )
     shuffle_seed: Natural = 9176
     shuffle_shards: Count = 32
+    phases: Phases | None = None
+    skip: Annotated[tuple[StepRange, ...], BeforeValidator(lambda given: given or ())] = ()
+    exclude: Exclude = ()
 
     num_workers: Natural = 0
     prefetch_factor: Count | None = None
@@ -107,6 +127,7 @@ class LoaderConfig(StreamStorage):
     tokenizer: Any = Field(None, repr=False)  # as for a build, or an object from transformers
     max_seq_len: Count | None = None
     keys: Annotated[list[BatchKey], Field(min_length=1)] | None = None
+    columns: Annotated[tuple[Text, ...], BeforeValidator(lambda given: listed(given) or ())] = ()
     padding_free: bool = False
     sequence_id: bool = False
     block_mask: bool = False
@@ -123,6 +144,10 @@ class LoaderConfig(StreamStorage):
     packing_prefetch_factor: Count = 5
     batch_size_warmup_min_size: Count | None = None
     batch_size_warmup_tokens: Amount | None = None
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.shuffle == "blocks"
 
     @property
     def groups(self) -> bool:
@@ -151,6 +176,17 @@ class LoaderConfig(StreamStorage):
             "batch_size_warmup_min_size must be a multiple of microbatch_size, and at most batch_size.": (
                 least and (least % self.microbatch_size or least > self.batch_size)
             ),
+            'phases need shuffle="blocks".': self.phases and not self.has_blocks,
+            'skip needs shuffle="blocks".': self.skip and not self.has_blocks,
+            "phases and skip need steps of a known size, so they do not go with max_tokens.": (
+                (self.phases or self.skip) and self.max_tokens
+            ),
+            "With phases, the last phase ends the run. Leave out epoch_size.": self.phases
+            and self.epoch_size,
+            "With phases, give each a batch_size in place of the batch size warm-up.": self.phases and least,
+            "exclude takes documents out of the labels, so keys must have labels.": (
+                self.exclude and self.keys and "labels" not in self.keys
+            ),
         }
         for message, applies in problems.items():
             if applies:
@@ -158,7 +194,7 @@ class LoaderConfig(StreamStorage):
 
 
 # They belong to one reader. A dataset must not choose where its readers write, or whom they call.
-_UNSTORED = ("remote", "local", "version", "storage_options", "tokenizer", "rank", "world_size")
+_UNSTORED = ("remote", "local", "version", "storage_options", "tokenizer", "rank", "world_size", "exclude")
 
 
 def storable(settings: dict[str, Any]) -> dict[str, Any]:

@@ -91,6 +91,8 @@ def gc_text(result: Result) -> str:
         ("deleted" if done else "to delete", f"versions: {_versions(result['versions'], {})}"),
         ("", f"{plural(len(result['files']), 'file')}, {size(result['bytes'])}"),
     ]
+    if result["leased_versions"]:
+        details.insert(1, ("", f"versions that a loader reads: {_versions(result['leased_versions'], {})}"))
     if result["unfinished_bytes"]:
         details.insert(1, ("", f"{size(result['unfinished_bytes'])} from a running or interrupted build"))
     closing = [] if done or not result["files"] else ["This was a dry run. Pass --yes to delete."]

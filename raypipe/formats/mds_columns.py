@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -190,6 +191,46 @@ class LazyShard:
         start, stop = places[self._name]
         ids = data[skip_shape(start, data[start]) : stop].cast(self._format)
         return _with_pieces(ids, _PIECES.decode(data[slice(*places["seq_lengths"])]), number)
+
+
+class CheckedRows:
+    """Some rows of one of our own, whose checksums have shown them to be as they were written.
+
+    `offsets` are those of the rows in `data`, and `tokens` the number before each, with one more for the end.
+    """
+
+    __slots__ = ("_data", "_layout", "_offsets", "_tokens")
+
+    def __init__(
+        self, data: bytes, offsets: list[int], tokens: list[int], columns: tuple[Column, ...], name: str
+    ) -> None:
+        self._data, self._offsets, self._tokens = memoryview(data), offsets, tokens
+        self._layout = _layout(columns, name)
+
+    def row(self, number: int) -> tuple[memoryview, list[int] | None]:
+        data, at = self._data, self._offsets[number]
+        unpack, format, ids_index, ids_fixed, json_index, json_fixed = self._layout
+        sizes = unpack(data, at)
+        start = at + ids_fixed + sum(sizes[:ids_index])
+        ids = data[start + 1 + (1 << data[start] % 4) : start + sizes[ids_index]].cast(format)
+        if len(ids) != self._tokens[number + 1] - self._tokens[number]:
+            raise ValueError("its checksums file has other lengths than its rows")
+        start = at + json_fixed + sum(sizes[:json_index])
+        return ids, _PIECES.decode(data[start : start + sizes[json_index]])
+
+
+@lru_cache
+def _layout(columns: tuple[Column, ...], name: str) -> tuple[Any, ...]:
+    """For the ids and the seq_lengths: the columns of varying size before them, and the fixed bytes."""
+    names, varying = [column.name for column in columns], sum(column.size is None for column in columns)
+    encoding = columns[names.index(name)].encoding.removeprefix("ndarray:")
+    found: list[Any] = [struct.Struct(f"<{varying}I").unpack_from, _FORMATS[_CODES[encoding]]]
+    for before in (columns[: names.index(each)] for each in (name, "seq_lengths")):
+        found += [
+            sum(each.size is None for each in before),
+            4 * varying + sum(each.size or 0 for each in before),
+        ]
+    return tuple(found)
 
 
 class TextShard:

@@ -28,7 +28,7 @@ def resolve(
         given["streams"] = named_streams(given["streams"])
     opener = Opener(opened)
     settings = LoaderConfig.checked(with_overrides(_stored(opener, given, overrides) | given, overrides))
-    streams = opener.streams(settings)
+    streams = opener.streams(opener.with_phase_streams(settings))
 
     ways = [("the keyword", key) for key in sorted(keywords, key=lambda key: key == "streams")]
     ways += [("the first argument's", key) for key in first]

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from raypipe.config import LoaderConfig
 from raypipe.formats.mds_columns import TextShard
-from raypipe.loader.collate import padding, vocabulary
+from raypipe.loader.collate import columns, padding, vocabulary
 from raypipe.loader.collate.masking import Masker
 from raypipe.loader.collate.padding import Segments
-from raypipe.loader.open_shards import PendingShard
-from raypipe.loader.sampling.order import POSITION, ROW
-from raypipe.loader.sampling.steps import TrainingStep
+from raypipe.loader.open_shards import Job
+from raypipe.loader.sampling.order import POSITION, ROW, SHARD
+from raypipe.loader.sampling.steps import Cursor, FetchedStep, TrainingStep
 from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.shards.fetching import DecodedShard, naming
+from raypipe.loader.tracing import excluded_pieces
 from raypipe.rows import IGNORED, offsets_of
 
 Shape = Callable[[Segments, LoaderConfig], dict[str, Any]]
@@ -30,6 +31,8 @@ class Tally:
     rows: list[int]  # by stream
     tokens: list[int]
     truncated_tokens: int = 0
+    excluded_tokens: int = 0
+    divided_rows: int = 0
     room: int = 0  # tokens and padding
     seconds: float = 0
 
@@ -54,38 +57,53 @@ class Batcher:
         elif config.groups:  # to the longest in each batch, or grouping would save nothing
             self._width = None
         self._has_labels = any(stream.has_labels for stream in catalog.streams)
+        self._columns = columns.column_types(catalog.streams, config.columns)
+        self._excluded = excluded_pieces(catalog, config) if config.exclude else {}
 
-    def arrays(
-        self, step: TrainingStep, shards: list[PendingShard], epoch: int
-    ) -> tuple[dict[str, Any], Tally]:
+    def arrays(self, job: Job, epoch: int) -> tuple[dict[str, Any], Tally, Cursor]:
         started, config = time.perf_counter(), self._config
+        step, shards, rows = fetched = job()
         tally = Tally([0] * len(self._catalog.streams), [0] * len(self._catalog.streams))
-        stored, pieces = self._read(step, shards, tally)
+        stored, pieces = self._read(fetched, tally)
+        # Each has a value for every token of every stored row.
+        marks = self._marks(step, pieces) if self._excluded else None
+        labels = None
+        if self._has_labels:
+            labels = [
+                shard.labels(row)[: len(ids)] if isinstance(shard, DecodedShard) else ids
+                for shard, row, ids in zip(shards, rows, stored, strict=True)
+            ]
+        if step.cuts:
+            self._divide(step, step.cuts, pieces, [each for each in (stored, labels, marks) if each], tally)
         lengths = list(map(len, stored))
         width = None if config.padding_free else self._width or max([1, *lengths])
         segments = padding.lay_out(stored, pieces, step.counts, width, self._pad_id)
-        if self._has_labels:
-            labels = [
-                pending.shard.labels(row)[: len(ids)] if isinstance(pending.shard, DecodedShard) else ids
-                for pending, row, ids in zip(shards, step.samples[:, ROW].tolist(), stored, strict=True)
-            ]
+        if labels is not None:
             segments.stored_labels = padding.lay_out(labels, pieces, step.counts, width, IGNORED).ids
+        if marks:
+            segments.excluded = padding.lay_out(marks, pieces, step.counts, width, 0).ids.astype(bool)
+            tally.excluded_tokens = int(segments.excluded.sum())
         if self._masker:
             segments.targets = self._masker.mask(segments, epoch, step.samples[:, POSITION], lengths)
         arrays = self._shape(segments, config)
         if self._marks_fillers:
             arrays["is_filler"] = np.logical_not([len(stored)] if config.padding_free else step.counts)
+        for name, kind in self._columns.items():
+            values = [
+                shard.kept(name, row) if isinstance(shard, DecodedShard) else None
+                for shard, row in zip(shards, rows, strict=True)
+            ]
+            fillers = 0 if config.padding_free or config.sequence_packing else step.counts.count(0)
+            arrays[name] = columns.as_array(values + [None] * fillers, kind)
         tally.room, tally.seconds = len(segments.ids), time.perf_counter() - started
-        return arrays, tally
+        return arrays, tally, step.after
 
-    def _read(
-        self, step: TrainingStep, shards: list[PendingShard], tally: Tally
-    ) -> tuple[list[memoryview], list[list[int]]]:
+    def _read(self, fetched: FetchedStep, tally: Tally) -> tuple[list[memoryview], list[list[int]]]:
         """Each stored row's ids, and the lengths of the documents in it."""
-        stored, all_pieces, limit = [], [], self._config.max_seq_len
-        stream_numbers = self._catalog.stream_numbers
-        for pending, (number, row) in zip(shards, step.samples[:, : ROW + 1].tolist(), strict=True):
-            shard = pending.shard or pending.future.result()
+        stored: list[memoryview] = []
+        all_pieces, limit = [], self._config.max_seq_len
+        stream_numbers, (step, shards, rows) = self._catalog.stream_numbers, fetched
+        for shard, row, number in zip(shards, rows, step.samples[:, SHARD].tolist(), strict=True):
             try:
                 if isinstance(shard, TextShard):
                     assert self._vocabulary
@@ -101,7 +119,8 @@ class Batcher:
             if pieces is None:
                 pieces = self._separated(ids)
             if limit and len(ids) > limit:
-                tally.truncated_tokens += len(ids) - limit
+                if not (step.cuts and step.cuts[len(stored)][0]):  # a divided row counts with its first part
+                    tally.truncated_tokens += len(ids) - limit
                 ids, pieces = (
                     ids[:limit],
                     [limit] if pieces[0] >= limit else _between(offsets_of(pieces), limit),
@@ -111,6 +130,36 @@ class Batcher:
             stored.append(ids)
             all_pieces.append(pieces)
         return stored, all_pieces
+
+    def _marks(self, step: TrainingStep, pieces: list[list[int]]) -> list[memoryview] | None:
+        """1 for a token of an excluded document. None if the step has none."""
+        found = [self._excluded.get((shard, row), ()) for shard, row in step.samples[:, : ROW + 1].tolist()]
+        if not any(found):
+            return None
+        return [
+            np.repeat(np.isin(np.arange(len(own)), chosen), np.array(own, np.int64)).astype(np.uint8).data
+            for own, chosen in zip(pieces, found, strict=True)
+        ]
+
+    def _divide(
+        self,
+        step: TrainingStep,
+        cuts: list[list[int]],
+        pieces: list[list[int]],
+        arrays: list[list[memoryview]],
+        tally: Tally,
+    ) -> None:
+        """Leaves of each stored row the part that this step holds."""
+        for at, (start, stop) in enumerate(cuts):
+            length, stream = sum(pieces[at]), self._catalog.stream_numbers[step.samples[at, SHARD]]
+            if (size := min(stop, length) - start) == length:
+                continue
+            pieces[at] = _between((offsets_of(pieces[at]) - start).clip(0), size)
+            for each in arrays:
+                each[at] = each[at][start:stop]
+            tally.tokens[stream] -= length - size
+            tally.rows[stream] -= bool(start)
+            tally.divided_rows += not start
 
     def _separated(self, ids: memoryview) -> list[int]:
         """The documents in a row that does not store their lengths."""

@@ -1,17 +1,20 @@
 """The shards that a rank has open. Each is fetched ahead of its first step and let go after its last."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from raypipe.loader.sampling.order import SHARD, UNTIL
-from raypipe.loader.sampling.steps import TrainingStep
+from raypipe.loader.sampling.order import ROW, SHARD, UNTIL
+from raypipe.loader.sampling.steps import FetchedStep, TrainingStep
 from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.shards.fetching import OpenShard
 
 _THREADS = 16
-_MAX_BYTES_AHEAD = 512 << 20
+MAX_BYTES_AHEAD = 512 << 20
 _STEPS_BETWEEN_SWEEPS = 8
+
+Job = Callable[[], FetchedStep]  # it waits for what has not come yet
 
 
 class PendingShard:
@@ -26,6 +29,11 @@ class PendingShard:
         return self.shard
 
 
+def _fetched(step: TrainingStep, shards: list[PendingShard]) -> FetchedStep:
+    opened = [pending.shard or pending.future.result() for pending in shards]
+    return FetchedStep(step, opened, step.samples[:, ROW].tolist())
+
+
 class OpenShards:
     """For one pass. `kept` are shards that the pass before left open."""
 
@@ -33,23 +41,21 @@ class OpenShards:
         self._catalog, self._shards, self._until = catalog, kept, dict.fromkeys(kept, -1)
         self._pool = ThreadPoolExecutor(_THREADS, "raypipe-fetch")
 
-    def with_shards(
-        self, steps: Iterable[TrainingStep], max_rows: float, max_steps: float
-    ) -> Iterator[tuple[TrainingStep, list[PendingShard]]]:
-        """Each step with its samples' shards, while those of so many later rows or steps are on their way."""
+    def jobs(self, steps: Iterable[TrainingStep], max_rows: float, max_steps: float) -> Iterator[Job]:
+        """One for each step, while the shards of so many later rows or steps are on their way."""
         ahead: deque[tuple[TrainingStep, list[PendingShard], int]] = deque()
         rows = size = handed = 0
         for step in steps:
             ahead.append((step, *self._request(step)))
             rows, size = rows + len(step.samples), size + ahead[-1][2]
-            while rows > max_rows or len(ahead) > max_steps or size > _MAX_BYTES_AHEAD:
+            while rows > max_rows or len(ahead) > max_steps or size > MAX_BYTES_AHEAD:
                 first, shards, fetched = ahead.popleft()
                 rows, size, handed = rows - len(first.samples), size - fetched, handed + 1
                 if fetched or handed % _STEPS_BETWEEN_SWEEPS == 0:
                     for number in [number for number, until in self._until.items() if until < first.floor]:
                         del self._until[number], self._shards[number]
-                yield first, shards
-        yield from ((step, shards) for step, shards, _ in ahead)
+                yield partial(_fetched, first, shards)
+        yield from (partial(_fetched, step, shards) for step, shards, _ in ahead)
 
     def _request(self, step: TrainingStep) -> tuple[list[PendingShard], int]:
         """Also gives the bytes of the shards that were not open yet."""

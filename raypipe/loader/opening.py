@@ -54,11 +54,28 @@ class Opener:
                 raise ConfigError(f"The loader defaults of {own.store.root}: {error}") from None
             is_other_mix = config.streams or own.source or (own.split or "train") != "train"
             for key in stored.keys() - config.model_fields_set:
-                if is_other_mix and key in ("streams", "epoch_size"):
+                if is_other_mix and key in ("streams", "epoch_size", "phases", "skip"):
                     continue
                 if found.setdefault(key, stored[key]) != stored[key]:
                     raise ConfigError(f"The streams' datasets store different defaults for {key}. Set it.")
         return found
+
+    def with_phase_streams(self, config: LoaderConfig) -> LoaderConfig:
+        """Without `streams`, phases that name sources make a stream of each source."""
+        named = {name for phase in config.phases or () for name in phase.named}
+        if config.streams or named <= {"default"}:
+            return config
+        if not (own := self._own("default", StreamConfig.checked({}), config)) or own.source:
+            return config
+        sources = own.version.sources
+        if unknown := named - set(sources):
+            raise ConfigError(
+                f'phases: "{min(unknown)}" is no stream or source. '
+                f"{own.store.root} has the sources: {', '.join(sources)}."
+            )
+        is_all_named = all(phase.named for phase in config.phases or ())
+        streams = {name: StreamConfig.checked({}) for name in sources if name in named or not is_all_named}
+        return config.model_copy(update={"streams": streams})
 
     def streams(self, config: LoaderConfig) -> list[Stream]:
         listed = _listed(config)

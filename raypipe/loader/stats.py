@@ -17,7 +17,7 @@ class LoaderStats:
     def __init__(self, streams: int, config: LoaderConfig, depth: int) -> None:
         self._config, self._depth = config, depth
         self._rows, self._tokens = [0] * streams, [0] * streams
-        self._batches = self._timed = self._truncated = self._room = 0
+        self._batches = self._timed = self._truncated = self._excluded = self._divided = self._room = 0
         self._starting = self._waited = self._longest_wait = self._training = self._building = 0.0
         self._has_advised = False
 
@@ -31,6 +31,8 @@ class LoaderStats:
         self._rows = list(map(operator.add, self._rows, tally.rows))
         self._tokens = list(map(operator.add, self._tokens, tally.tokens))
         self._truncated += tally.truncated_tokens
+        self._excluded += tally.excluded_tokens
+        self._divided += tally.divided_rows
         self._room += tally.room
         self._batches += 1
 
@@ -66,12 +68,14 @@ class LoaderStats:
         self._has_advised = True
 
     def stats(self, streams: Sequence[Stream], epoch_rows: Sequence[int]) -> dict[str, Any]:
-        rows, tokens = sum(self._rows), sum(self._tokens)
+        rows, tokens, config = sum(self._rows), sum(self._tokens), self._config
         return {
             "batches": self._batches,
             "rows": rows,
             "tokens": tokens,
             "truncated_tokens": self._truncated,
+            **({"excluded_tokens": self._excluded} if config.exclude else {}),
+            **({"divided_rows": self._divided} if config.sequence_packing and config.has_blocks else {}),
             "fill": tokens / self._room if self._room else None,
             "first_batch_seconds": self._starting,
             "waited_seconds": self._waited,

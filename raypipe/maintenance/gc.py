@@ -11,6 +11,7 @@ from raypipe.hashing import digest
 from raypipe.maintenance.pins import pins_of
 from raypipe.manifest import layout
 from raypipe.manifest.inventory import Inventory
+from raypipe.manifest.leases import leases_of
 from raypipe.manifest.locks import locked
 from raypipe.manifest.prefixes import view_paths
 from raypipe.manifest.records import Unit
@@ -41,9 +42,12 @@ def collect(store: Store, keep: int, delete: bool, progress: Progress) -> dict[s
     progress.stage("Listing files")
     with locked(store.root, "gc", progress.say) if delete else contextlib.nullcontext() as lock:
         inventory = Inventory.of(store.root)
-        garbage = _find(store, inventory, keep)
+        # A gc that deletes has just written its lock, which tells the time by the storage's clock.
+        flags = [inventory.written(path) for path in inventory.files if path.startswith(layout.LOCKS)]
+        leased, expired = leases_of(inventory, max(flags) if lock and flags else time.time())
+        garbage = _find(store, inventory, {*inventory.versions[-keep:], *pins_of(inventory), *leased})
         # In this order a gc that is killed leaves no version half there, and the next one finishes the job.
-        steps = [list(map(layout.version, garbage.versions)), garbage.files, garbage.records]
+        steps = [list(map(layout.version, garbage.versions)), garbage.files, garbage.records + expired]
         if lock:
             progress.stage("Deleting")
             if garbage.versions:  # after a crash, they may still name an earlier version's shards
@@ -61,6 +65,7 @@ def collect(store: Store, keep: int, delete: bool, progress: Progress) -> dict[s
         "deleted": delete,
         "kept_versions": [number for number in inventory.versions if number not in garbage.versions],
         "pins": pins_of(inventory),
+        "leased_versions": sorted(leased),
         "versions": garbage.versions,
         "files": paths,
         "bytes": sum(inventory.files[path].size for path in paths),
@@ -68,8 +73,7 @@ def collect(store: Store, keep: int, delete: bool, progress: Progress) -> dict[s
     }
 
 
-def _find(store: Store, inventory: Inventory, keep: int) -> _Garbage:
-    kept = {*inventory.versions[-keep:], *pins_of(inventory)}
+def _find(store: Store, inventory: Inventory, kept: set[int]) -> _Garbage:
     needed: set[str] = set()
     retired: set[str] = set()
     for number in inventory.versions:

@@ -1,19 +1,22 @@
 """Finds the records that have one of some ids."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raypipe.errors import ConfigError, StorageError
 from raypipe.formats import origins
 from raypipe.hashing import fingerprint
 from raypipe.manifest.records import Part, Unit
 from raypipe.manifest.side_files import get_ids
 from raypipe.manifest.store import Store
 from raypipe.rows import Ints
+from raypipe.storage import Location
 
 _MAX_DIGITS = 12  # of a record's number
 
@@ -73,3 +76,18 @@ def within(of: Ints, extents: Sequence[int]) -> Ints:
 def mark(of: Ints) -> str:
     """What a unit records of the origins that an exclusion list names."""
     return fingerprint(of.tolist()) if len(of) else ""
+
+
+def read_ids(url: str, options: Mapping[str, Any]) -> IdList:
+    """The file that the setting `exclude` names."""
+    file = Location.of(url, options)
+    try:
+        text = file.read().decode()
+    except StorageError as error:
+        raise ConfigError(f"exclude names a file of ids, and one id goes in a list: [ID]. {error}") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ConfigError(f"exclude: {file} is not text in UTF-8. Save it as that, with an id on each line.")
+    lines = (line.lstrip("\ufeff").strip() for line in text.replace("\r", "\n").split("\n"))
+    return IdList(filter(None, lines))

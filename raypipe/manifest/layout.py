@@ -13,6 +13,7 @@ CARD_STAND_IN = ".huggingface.yaml"
 EXPORT = f"{STATE}/export.json"
 POOL = f"{STATE}/pool"
 LENGTHS = f"{STATE}/lengths"
+CHECKSUMS = f"{STATE}/checksums"
 IDS = f"{STATE}/ids"
 REMOVED = f"{STATE}/removed"
 SIGNATURES = f"{STATE}/signatures"
@@ -26,6 +27,7 @@ VERSION = re.compile(rf"{_OWN}/versions/([0-9]+)\.json")
 UNIT = re.compile(rf"{_OWN}/units/([0-9a-f]{{32}})\.json")
 DUPLICATES = re.compile(rf"{_OWN}/duplicates/[0-9a-f]{{32}}\.json")
 PIN = re.compile(rf"{_OWN}/pins/([0-9]+)-(\w[\w.-]*)", re.ASCII)
+LEASE = re.compile(rf"{_OWN}/leases/([0-9]+)-[0-9a-f]{{32}}")
 DAMAGE = re.compile(rf"{_OWN}/damaged/[0-9a-f]{{32}}")
 _STEM = r"\w+/[\w.-]+/[0-9a-f]{12}-[0-9]{3,}"
 _FORMAT = "|".join(OUTPUT_FORMATS)
@@ -38,7 +40,8 @@ JOINED = re.compile(r"megatron/\w+/\.joined/[0-9a-f]{32}\.(bin|idx)")
 BLEND = re.compile(r"megatron/\w+/version-[0-9]+\.blend")
 POOL_FILE = re.compile(rf"{_OWN}/pool/(?P<tag>[0-9a-f]{{12}})-[0-9]{{3,}}-{_HASH}\.arrow")
 SIDE_FILE = re.compile(
-    rf"{_OWN}/(lengths|origins|tokenizers|ids|removed|signatures)/{_HASH}\.(u32|zst|json|model|parquet|arrow)"
+    rf"{_OWN}/(lengths|checksums|origins|tokenizers|ids|removed|signatures)/"
+    rf"{_HASH}\.(u32|zst|json|model|parquet|arrow)"
 )
 HASHED = (SHARD, MEGATRON_TOKENS, MEGATRON_INDEX, POOL_FILE, SIDE_FILE)
 SCRATCH = re.compile(
@@ -89,6 +92,10 @@ def run(run_id: str) -> str:
 
 def pin(number: int, name: str) -> str:
     return f"{STATE}/pins/{number}-{name}"
+
+
+def lease(number: int, name: str) -> str:
+    return f"{STATE}/leases/{number}-{name}"
 
 
 def damage(path: str) -> str:

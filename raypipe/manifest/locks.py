@@ -82,3 +82,19 @@ def _acquire(flag: Location, side: Side, say: Callable[[str], None]) -> Lock:
             say("Waiting for a gc to finish" if other == "gc" else "Waiting for a build to publish")
         waited = True
         time.sleep(random.uniform(0.5, 1) * EXPIRY_SECONDS / 60)
+
+
+def wait_for_gc(root: Location, flag: Location, say: Callable[[str], None]) -> bool:
+    """For one whose own `flag` is up. True if a gc was running, which may not have seen that flag."""
+    folder, has_waited = root / layout.LOCKS, False
+    while flags := [
+        info for path, info in files_below(folder).items() if path.startswith(f"{folder.path}/gc-")
+    ]:
+        flag.write(b"held")  # to learn the time by the storage's clock
+        if modified(flag.info() or {}) - max(map(modified, flags)) > EXPIRY_SECONDS:
+            break
+        if not has_waited:
+            say("Waiting for a gc to finish")
+        has_waited = True
+        time.sleep(random.uniform(0.5, 1) * EXPIRY_SECONDS / 60)
+    return has_waited

@@ -72,6 +72,8 @@ class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
     other_formats: dict[str, StoredFile] = {}  # those that have no field above
     signatures: StoredFile | None = None  # in a pool, for dedup
     sketches: StoredFile | None = None
+    checksums: StoredFile | None = None  # of each row, for those who read ranges
+    longest: Natural = 0  # the tokens in its longest row, if that was recorded
 
     def with_formats(self, files: Mapping[str, StoredFile]) -> "Shard":
         others = {name: file for name, file in files.items() if name not in self.__struct_fields__}
@@ -86,14 +88,14 @@ class Shard(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def content(self) -> "Shard":
-        """What stays the same if a shard that was stored without origins is built again."""
-        return msgspec.structs.replace(self, origins=None)
+        """What stays the same if a shard that was stored without origins or checksums is built again."""
+        return msgspec.structs.replace(self, origins=None, checksums=None, longest=0)
 
     @property
     def files(self) -> list[StoredFile]:
         side_files = (self.megatron.index, self.megatron.pieces) if self.megatron else ()
         files = (self.lengths, *self.formats.values(), *side_files, self.pool, self.origins)
-        files += (self.signatures, self.sketches)
+        files += (self.signatures, self.sketches, self.checksums)
         return list({file.path: file for file in files if file}.values())
 
 

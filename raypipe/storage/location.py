@@ -179,16 +179,17 @@ class Location:
         return self.look_up("read", lambda fs: fs.cat_file(self.path, start=start, end=stop))
 
     def download(self, size: int, retries: int | None, seconds: float | None) -> bytes:
-        """A file of known size, in one request, with a byte more if it has grown.
+        """A file of known size, in one request, with a byte more if it has grown."""
+        return self.download_range(0, size + 1, retries, seconds)
 
-        Only asynchronous filesystems, such as S3's, can limit the time of a try.
-        """
+    def download_range(self, start: int, stop: int, retries: int | None, seconds: float | None) -> bytes:
+        """Only asynchronous filesystems, such as S3's, can limit the time of a try."""
 
         def fetch(fs: fsspec.AbstractFileSystem) -> bytes:
             if not (seconds and fs.async_impl):
-                return fs.cat_file(self.path, start=0, end=size + 1)
+                return fs.cat_file(self.path, start=start, end=stop)
             try:
-                return fs.cat_file(self.path, start=0, end=size + 1, timeout=seconds)
+                return fs.cat_file(self.path, start=start, end=stop, timeout=seconds)
             except fsspec.FSTimeoutError:
                 raise TimeoutError(f"it took longer than download_timeout, {seconds:g} s") from None
 

@@ -14,6 +14,10 @@ Result = TypeVar("Result")
 
 def adjust(fs: Any) -> None:
     fs.retries = 1  # its two nested loops would multiply ours and botocore's, to many minutes
+    fs.config_kwargs = {
+        "max_pool_connections": 64,
+        **fs.config_kwargs,
+    }  # a loader asks for many blocks at once
     fs._abort_mpu = partial(_abort_upload, fs)
 
 

@@ -27,6 +27,10 @@ class ShardFormat(ABC):
     def write(self, stem: str, rows: Rows, table: pa.Table) -> StoredFile:
         """`table` is the rows in their stored columns. The path is `stem`, a hash and the format's name."""
 
+    def write_with_bytes(self, stem: str, rows: Rows, table: pa.Table) -> tuple[StoredFile, bytes | None]:
+        """`write`, and the file's bytes if it is plain MDS, whose rows get their checksums from those."""
+        return self.write(stem, rows, table), None
+
     @abstractmethod
     def decode(self, shard: Shard, file: Any, raw: Any) -> Rows:
         """`file` is what `write` gave, and `raw` all its bytes, decompressed."""

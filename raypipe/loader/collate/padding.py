@@ -22,14 +22,17 @@ class Segments:
     padding: list[slice]  # in the ids
     targets: Ints | None = None  # the labels, once the ids are masked
     stored_labels: Ints | None = None
+    excluded: NDArray[np.bool_] | None = None  # the tokens that get no label
 
     def labels(self) -> Ints:
         """A document's first token has none, since the document before must not predict it."""
-        if self.targets is not None:
-            return self.targets
-        labels = (self.ids if self.stored_labels is None else self.stored_labels).copy()
-        labels[0] = labels[np.array(self.lengths).cumsum()[:-1]] = IGNORED
-        return self.fill_padding(labels, IGNORED)
+        if (labels := self.targets) is None:
+            labels = (self.ids if self.stored_labels is None else self.stored_labels).copy()
+            labels[0] = labels[np.array(self.lengths).cumsum()[:-1]] = IGNORED
+            self.fill_padding(labels, IGNORED)
+        if self.excluded is not None:
+            labels[self.excluded] = IGNORED
+        return labels
 
     def attention_mask(self) -> Ints:
         return self.fill_padding(np.ones(len(self.ids), np.int64), 0)

@@ -13,7 +13,6 @@ from itertools import count, islice, takewhile
 import numpy as np
 
 from raypipe.config import LoaderConfig
-from raypipe.loader.sampling.order import Order
 from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ints
@@ -31,8 +30,10 @@ _Group = tuple[Buffer, int]
 
 
 class BufferedSchedule(ABC):
-    def __init__(self, order: Order, config: LoaderConfig, world_size: int) -> None:
-        self._order, self._config, self._world_size = order, config, world_size
+    """`size` is the number of positions in an epoch."""
+
+    def __init__(self, size: int, config: LoaderConfig, world_size: int) -> None:
+        self._size, self._config, self._world_size = size, config, world_size
 
     @abstractmethod
     def _buffer(self, epoch: int, start: int) -> Buffer: ...
@@ -57,6 +58,16 @@ class BufferedSchedule(ABC):
 
     def steps(self, start: Cursor, rank: int) -> Iterator[TrainingStep]:
         return (self._share(*step, rank) for step in self._global_steps(start))
+
+    def all_samples(self, start: Cursor) -> Iterator[Ints]:
+        """Those of each step, over all ranks."""
+        for groups, *_ in self._global_steps(start):
+            yield np.concatenate([own.samples[own.bounds[at] : own.bounds[at + 1]] for own, at in groups])
+
+    def handed_out(self, cursor: Cursor) -> Ints:
+        """The samples of a cursor's buffer that lie before it."""
+        buffer = self._buffer(cursor.epoch, cursor.position)
+        return buffer.samples[: buffer.bounds[cursor.row]]
 
     def _share(self, groups: list[_Group], size: int, after: Cursor, rank: int) -> TrainingStep:
         parts = [buffer.samples[buffer.bounds[at] : buffer.bounds[at + 1]] for buffer, at in groups]
@@ -89,6 +100,6 @@ class BufferedSchedule(ABC):
 
     def _buffers(self, start: Cursor) -> Iterator[Buffer]:
         position = start.position
-        while position < self._order.size:
+        while position < self._size:
             yield (buffer := self._buffer(start.epoch, position))
             position += len(buffer.samples)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -18,6 +19,13 @@ from raypipe.rows import Ints, Ragged, offsets_of
 _MAX_ROWS_SEARCHED = 100_000_000  # every rank reads 4 bytes a row to find the longest
 _MIN_BUFFER_ROWS = 8192
 _BUDGETS_IN_BUFFER = 100
+
+
+class Lengths(Protocol):
+    def read(self, epoch: int, start: int, stop: int) -> tuple[Ints, Ints]:
+        """The samples at some positions, and their lengths. It may stop early."""
+
+    def seed(self, epoch: int, start: int) -> int: ...
 
 
 class OrderedLengths:
@@ -47,7 +55,7 @@ class OrderedLengths:
         return samples, lengths.clip(1, self._config.max_seq_len)
 
     def seed(self, epoch: int, start: int) -> int:
-        return seed_of(self._config.shuffle_seed, epoch * self._config.shuffle, start, "groups")
+        return seed_of(self._config.shuffle_seed, epoch * bool(self._config.shuffle), start, "groups")
 
 
 class GroupedSchedule(RowSchedule):
@@ -73,9 +81,9 @@ class BudgetSchedule(BufferedSchedule):
     """A group is one rank's batch. The sequence of batches is the same on any number of ranks."""
 
     def __init__(
-        self, order: Order, lengths: OrderedLengths, config: LoaderConfig, budget: int, world_size: int
+        self, size: int, lengths: Lengths, config: LoaderConfig, budget: int, world_size: int
     ) -> None:
-        super().__init__(order, config, world_size)
+        super().__init__(size, config, world_size)
         self._lengths, self._budget = lengths, budget
         self.max_rows = config.batch_size if "batch_size" in config.model_fields_set else None
 
@@ -83,11 +91,15 @@ class BudgetSchedule(BufferedSchedule):
         return [1] * len(groups[0]) or [0]
 
     def _buffer(self, epoch: int, start: int) -> Buffer:
-        end = min(start + math.ceil(self._order.size / grouping.MIN_WINDOWS), self._order.size)
+        end = min(start + math.ceil(self._size / grouping.MIN_WINDOWS), self._size)
         size = _MIN_BUFFER_ROWS
         while True:
             samples, lengths = self._lengths.read(epoch, start, min(start + size, end))
-            if start + size >= end or lengths.sum() >= _BUDGETS_IN_BUFFER * self._budget:
+            if (
+                start + size >= end
+                or len(samples) < size
+                or lengths.sum() >= _BUDGETS_IN_BUFFER * self._budget
+            ):
                 break
             size *= 2
         if lengths.max() > self._budget:

@@ -48,8 +48,8 @@ class PackedSchedule(BufferedSchedule):
     def __init__(
         self, order: Order, catalog: Catalog, config: LoaderConfig, longest: int, world_size: int
     ) -> None:
-        super().__init__(order, config, world_size)
-        self._catalog, self._longest = catalog, longest
+        super().__init__(order.size, config, world_size)
+        self._order, self._catalog, self._longest = order, catalog, longest
         self._width = config.microbatch_size * longest
         self._buffer_size = config.packing_buffer_size or 16384 + 1024 * config.microbatch_size
 

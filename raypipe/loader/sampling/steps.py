@@ -10,6 +10,7 @@ import numpy as np
 
 from raypipe.config import LoaderConfig
 from raypipe.loader.sampling.order import PART, PLACE, POSITION, Order
+from raypipe.loader.shards.fetching import OpenShard
 from raypipe.rows import Ints
 
 _ROWS_AT_ONCE = 8192
@@ -35,6 +36,13 @@ class TrainingStep:
     counts: list[int]  # the samples in each row of the batch; none in a filler
     floor: int  # this step and those after it read no earlier position
     after: Cursor
+    cuts: list[list[int]] | None = None  # the range of each sample's tokens, if not all are whole
+
+
+class FetchedStep(NamedTuple):
+    step: TrainingStep
+    shards: list[OpenShard]  # that hold each sample
+    rows: list[int]  # of each sample, in that
 
 
 class Schedule(Protocol):

@@ -27,8 +27,8 @@ def mapped(path: str | Path) -> ShardBytes:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def remembered(name: str, size: int, find: Callable[[], bytes]) -> bytes:
-    """Lengths that take time to find are found once a node, if its home can be written to."""
+def remembered(name: str, size: int | None, find: Callable[[], bytes]) -> bytes:
+    """What takes time to find is found once a node, if its home can be written to."""
     folder = os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "raypipe/lengths"
     )
@@ -37,7 +37,7 @@ def remembered(name: str, size: int, find: Callable[[], bytes]) -> bytes:
         with contextlib.suppress(ConfigError, OSError):
             stack.enter_context((kept := Cache([folder], None)).claim(folder, name))
             cache = kept
-        if cache and (data := cache.read(folder, name)) is not None and len(data) == size:
+        if cache and (data := cache.read(folder, name)) is not None and size in (None, len(data)):
             return bytes(data)
         found = find()
         if cache:

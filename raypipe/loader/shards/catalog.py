@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raypipe.config import LoaderConfig
 from raypipe.errors import ConfigError
 from raypipe.formats import lengths as lengths_file
 from raypipe.formats.mds_columns import TokenShard
+from raypipe.formats.mds_index import ShardBytes
 from raypipe.hashing import fingerprint
 from raypipe.loader.shards.cache import Cache, remembered
-from raypipe.loader.shards.fetching import OpenShard, identity, naming, open_shard
-from raypipe.loader.shards.streams import Stream
+from raypipe.loader.shards.fetching import OpenShard, identity, naming, open_shard, shard_bytes
+from raypipe.loader.shards.streams import OWN_HASH, Stream
 from raypipe.manifest.store import Store
 from raypipe.prefetch import prefetched
 from raypipe.rows import Ints, offsets_of
@@ -27,8 +30,8 @@ _THREADS = 8
 class Catalog:
     """Threads may share it, and it can be pickled."""
 
-    def __init__(self, streams: Sequence[Stream], cache_limit: int | None) -> None:
-        self.streams = streams
+    def __init__(self, streams: Sequence[Stream], config: LoaderConfig) -> None:
+        self.streams, self.decodes, cache_limit = streams, bool(config.columns), config.cache_limit
         self.shards = [(stream, shard) for stream in streams for shard in stream.shards]
         self.first_shards = offsets_of([len(stream.shards) for stream in streams])
         self.stream_numbers = [number for number, stream in enumerate(streams) for _ in stream.shards]
@@ -45,14 +48,21 @@ class Catalog:
         return max((max(shard.raw.bytes, shard.stored.bytes) for shard in fetched), default=0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_lengths"}
+        return {key: value for key, value in vars(self).items() if key != "shard_lengths"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._lengths = lru_cache(_KEPT_LENGTHS)(self._read_lengths)
+        self.shard_lengths = lru_cache(_KEPT_LENGTHS)(self.read_lengths)
 
     def open(self, number: int) -> OpenShard:
-        return open_shard(*self.shards[number], self._cache)
+        return open_shard(*self.shards[number], self._cache, self.decodes)
+
+    def checked_bytes(self, number: int) -> ShardBytes:
+        """A whole shard, decompressed. One of our own is checked against its hash even on a local disk."""
+        stream, shard = self.shards[number]
+        if stream.version:
+            stream = replace(stream, config=stream.config.model_copy(update={"validate_hash": OWN_HASH}))
+        return shard_bytes(stream, shard, self._cache)
 
     def describe(self, number: int, row: int) -> dict[str, Any]:
         stream, shard = self.shards[number]
@@ -77,7 +87,9 @@ class Catalog:
             for stream in self.streams
         ]
         best, place = 0, (0, 0)
-        for number, own in enumerate(prefetched(self._lengths, range(len(self.shards)), _THREADS, _THREADS)):
+        for number, own in enumerate(
+            prefetched(self.shard_lengths, range(len(self.shards)), _THREADS, _THREADS)
+        ):
             row = int(np.argmax(own >= min(int(own.max()), limit or 2**32)))
             if (length := min(int(own[row]), limit or 2**32)) > best:
                 best, place = length, (number, row)
@@ -97,9 +109,9 @@ class Catalog:
 
     def _all_lengths(self, numbers: Iterable[int]) -> list[NDArray[np.uint32]]:
         with ThreadPoolExecutor(_THREADS, "raypipe-lengths") as pool:
-            return list(pool.map(self._lengths, numbers))
+            return list(pool.map(self.shard_lengths, numbers))
 
-    def _read_lengths(self, number: int) -> NDArray[np.uint32]:
+    def read_lengths(self, number: int) -> NDArray[np.uint32]:
         stream, shard = self.shards[number]
         with naming(stream, shard):
             if shard.record:

@@ -3,11 +3,12 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from raypipe.dataset.formats import cheapest, format_of
 from raypipe.errors import DamageError, MissingFileError, RaypipeError, describe
 from raypipe.formats import mds
-from raypipe.formats.mds_columns import LazyShard, TextShard, TokenShard
+from raypipe.formats.mds_columns import CheckedRows, LazyShard, TextShard, TokenShard
 from raypipe.formats.mds_index import File, ShardBytes, decompress
 from raypipe.hashing import fingerprint
 from raypipe.loader.shards.cache import Cache, mapped
@@ -29,8 +30,11 @@ class DecodedShard:
     def labels(self, number: int) -> memoryview:
         return (self._rows.input_ids if self._rows.labels is None else self._rows.labels)[number].data
 
+    def kept(self, name: str, number: int) -> Any:
+        return self._rows.kept[name][number].as_py() if name in self._rows.kept else None
 
-OpenShard = TokenShard | LazyShard | DecodedShard | TextShard
+
+OpenShard = TokenShard | LazyShard | CheckedRows | DecodedShard | TextShard
 
 
 @contextlib.contextmanager
@@ -47,18 +51,26 @@ def naming(stream: Stream, shard: StreamShard) -> Iterator[None]:
         raise DamageError(f"Cannot read {file}: {describe(error)}") from error
 
 
-def open_shard(stream: Stream, shard: StreamShard, cache: Cache) -> OpenShard:
+def shard_bytes(stream: Stream, shard: StreamShard, cache: Cache) -> ShardBytes:
+    return _cached(stream, shard, cache, stream.cache) if stream.cache else _in_place(stream, shard)
+
+
+def open_shard(stream: Stream, shard: StreamShard, cache: Cache, decodes: bool) -> OpenShard:
+    """With `decodes`, all the columns of our own shards are read."""
     with naming(stream, shard):
-        data = _cached(stream, shard, cache, stream.cache) if stream.cache else _in_place(stream, shard)
-        if shard.kind == "rows" and stream.version and (record := shard.record):
+        data = shard_bytes(stream, shard, cache)
+        if (decodes or shard.kind == "rows") and stream.version and (record := shard.record):
             file = cheapest(store := Store(stream.folder), record)
             return DecodedShard(format_of(store, stream.version.recipe, file).decode(record, file, data))
         if stream.version and shard.rows > _MAX_TABLED_ROWS:
             return LazyShard(data, shard.rows, shard.columns, shard.column)
-        if shard.kind == "text":
-            return TextShard(data, shard.rows, shard.columns, shard.column)
-        assumed = stream.config.token_encoding_type or "int64"
-        return TokenShard(data, shard.rows, shard.columns, shard.column, assumed)
+        return parse_mds(stream, shard, data, shard.rows)
+
+
+def parse_mds(stream: Stream, shard: StreamShard, data: ShardBytes, rows: int) -> TokenShard | TextShard:
+    if shard.kind == "text":
+        return TextShard(data, rows, shard.columns, shard.column)
+    return TokenShard(data, rows, shard.columns, shard.column, stream.config.token_encoding_type or "int64")
 
 
 def identity(stream: Stream, shard: StreamShard) -> str:

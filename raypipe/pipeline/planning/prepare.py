@@ -7,6 +7,7 @@ from msgspec import structs
 
 from raypipe.config import Config
 from raypipe.errors import ConfigError
+from raypipe.manifest.id_list import IdList, read_ids
 from raypipe.manifest.recipe import Recipe
 from raypipe.manifest.records import Version
 from raypipe.manifest.store import Store
@@ -17,7 +18,6 @@ from raypipe.pipeline.planning.plan import BuildPlan, Planner
 from raypipe.pipeline.planning.recipe import changes, make_recipe, unit_changes, with_kept_types
 from raypipe.pipeline.planning.reuse import Reuse
 from raypipe.pipeline.sources import raypipe_dataset
-from raypipe.pipeline.sources.exclusions import excluded_ids
 from raypipe.pipeline.sources.following import follow
 from raypipe.pipeline.sources.huggingface import list_dataset
 from raypipe.pipeline.sources.inputs import Listing
@@ -41,7 +41,8 @@ class Setup:
         tokenizer = _tokenizer(config, datasets)
         fast = config.tokenizer is None or config.tokenizer.engine == "auto"
         self._rebuilds = 0
-        steps, exclude = make_steps(config), excluded_ids(config)
+        steps, ids = make_steps(config), config.exclude
+        exclude = read_ids(ids, config.options_for(ids)) if isinstance(ids, str) else IdList(ids)
         recipe = make_recipe(config, tokenizer, datasets, steps, exclude)
         self.job = Job(
             store,

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.dataset.formats import format_class
-from raypipe.formats import lengths, origins, signatures
+from raypipe.formats import checksums, lengths, origins, signatures
 from raypipe.manifest import layout
 from raypipe.manifest.recipe import Recipe
 from raypipe.manifest.records import Shard, StoredFile
@@ -49,13 +49,24 @@ class ShardFiles:
     def write(self, split: str, rows: Rows, documents: int) -> None:
         store, recipe, stem = self._store, self.recipe, f"{split}/{self._source}/{self._name}"
         table = recipe.columns.to_table(rows, self._source, recipe.packings[split].prefix_len)
-        files = {
-            name: format_class(name)(store, recipe).write(f"{name}/{stem}", rows, table)
-            for name in recipe.formats
-        }
+        files, sums = {}, None
+        for name in recipe.formats:
+            files[name], plain = format_class(name)(store, recipe).write_with_bytes(
+                f"{name}/{stem}", rows, table
+            )
+            if plain:
+                sums, plain = checksums.encode(rows, recipe.columns.dtype, plain), None
+        sums = sums or checksums.encode(rows, recipe.columns.dtype, None)
         counts = (len(rows), int(rows.seq_lengths.values.sum(dtype=np.int64)), documents)
-        lengths_file, origins_file = self._put_lengths(rows.input_ids.lengths), self._put_origins(rows)
-        self.shards.append(Shard(split, *counts, lengths_file, origins=origins_file).with_formats(files))
+        shard = Shard(
+            split,
+            *counts,
+            self._put_lengths(rows.input_ids.lengths),
+            origins=self._put_origins(rows),
+            checksums=store.put(f"{layout.CHECKSUMS}/", ".u32", sums),
+            longest=int(rows.input_ids.lengths.max()),
+        )
+        self.shards.append(shard.with_formats(files))
 
     def write_pool(self, split: str, documents: Rows, rows: RowSpans) -> None:
         """Stores the documents, and describes the rows that they would make."""

@@ -220,6 +220,7 @@ def test_a_state_pins_its_version(tmp_path, cli):
     for fixed in (raypipe.dataloader(newer, shuffle=True), raypipe.dataloader(url, version=2, shuffle=True)):
         with pytest.raises(raypipe.ConfigError, match="state is of version 1"):
             fixed.load_state_dict(state)
+    del unbroken, first  # and their leases with them
     assert cli("gc", url, "--keep", 1, "--yes")[0] == 0
     with pytest.raises(raypipe.ConfigError, match="has no version 1"):
         raypipe.dataloader(url, shuffle=True).load_state_dict(state)

@@ -1,0 +1,212 @@
+"""Everything that follows from a loader's streams and settings under `shuffle="blocks"`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace as changed
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from raypipe.config import LoaderConfig
+from raypipe.errors import ConfigError
+from raypipe.hashing import fingerprint
+from raypipe.loader.sampling.blocks.grouped import BudgetedBlocks, GroupedBlocks
+from raypipe.loader.sampling.blocks.layout import Layout, SourceLayout, Start, stored_seed
+from raypipe.loader.sampling.blocks.order import totals
+from raypipe.loader.sampling.blocks.packed_rows import PackedRows
+from raypipe.loader.sampling.blocks.passes import whole_set
+from raypipe.loader.sampling.blocks.planning import Planner
+from raypipe.loader.sampling.blocks.reads import PackedReads, Reads, StoredReads
+from raypipe.loader.sampling.blocks.samples import Samples
+from raypipe.loader.sampling.blocks.schedule import BlockSchedule
+from raypipe.loader.sampling.blocks.sources import MAX_PACKED_BLOCK_ROWS, SourceRows, source_rows
+from raypipe.loader.sampling.blocks.state import FORMAT, BlockState, Place
+from raypipe.loader.sampling.plan import check_lengths
+from raypipe.loader.sampling.steps import Cursor, TrainingStep
+from raypipe.loader.shards.catalog import Catalog
+from raypipe.loader.shards.ranges import RangeReader
+from raypipe.loader.shards.streams import Stream
+from raypipe.shares import dealt
+
+_MIN_LANE_ROWS = 16
+
+
+class EndlessError(ConfigError, TypeError):
+    """A TypeError is how Python and PyTorch hear that something has no length."""
+
+
+class BlockPlan:
+    """`keeps_whole` is what an earlier layout settled for each source of each stream."""
+
+    def __init__(
+        self,
+        streams: Sequence[Stream],
+        config: LoaderConfig,
+        world_size: int,
+        keeps_whole: Sequence[Sequence[bool | None]] = (),
+    ) -> None:
+        check_lengths(streams, config)
+        self.streams, self.config, self.world_size = streams, config, world_size
+        self.catalog = Catalog(streams, config)
+        self._reader = RangeReader(self.catalog)
+        self._packed = PackedRows(self._reader, config.max_seq_len or 0) if config.sequence_packing else None
+        self.reads: Reads = (
+            PackedReads(self._reader, self._packed) if self._packed else StoredReads(self._reader)
+        )
+        self.sources = [
+            source_rows(self.catalog, at, self._packed, keeps_whole[at] if keeps_whole else ())
+            for at in range(len(streams))
+        ]
+        self.planner = Planner(self.catalog, self.sources, config, world_size)
+
+    def fresh_layout(self) -> Layout:
+        """That of a run from its first step."""
+        streams = [
+            [self._fresh(stream, each) for each in own]
+            for stream, own in zip(self.streams, self.sources, strict=True)
+        ]
+        first = later = self.planner.whole_epoch()
+        if not self.config.phases:
+            first = self.planner.warmed_up(later[0].shares, 0)
+        block = max((source.block for own in streams for source in own), default=1)
+        # Where two lanes meet within a group of packed rows, both ranks read it. So those lanes are longer.
+        lane_rows = max(_MIN_LANE_ROWS, min(MAX_PACKED_BLOCK_ROWS, 8 * block) if self._packed else block)
+        return Layout(Start(), stored_seed(self.config.shuffle_seed), lane_rows, streams, first, later)
+
+    def _fresh(self, stream: Stream, rows: SourceRows) -> SourceLayout:
+        source = SourceLayout(
+            *(stream.name, rows.name, str(stream.folder), stream.config.split, stream.version_number),
+            *(len(rows.shards), fingerprint(rows.identities()), int(rows.starts[-1]), rows.rows),
+            row_tokens=round(min(rows.row_tokens, self.config.max_seq_len or rows.row_tokens), 3),
+            block=rows.block,
+            seed=stored_seed(self.config.shuffle_seed, stream.name, rows.name),
+            sets=[],
+            keeps_whole=rows.keeps_whole,
+        )
+        return replace(source, sets=[whole_set(source, stored_seed(source.seed, 0))])
+
+    def following(self, layout: Layout) -> "BlockPlan":
+        """Call this once, before the plan is used."""
+        self.layout, self._samples = layout, Samples(self.sources)
+        arguments = (layout, self._samples, self.config, self.world_size)
+        kind = BudgetedBlocks if self.config.max_tokens else GroupedBlocks
+        self.schedule = kind(*arguments, self._reader) if self.config.groups else BlockSchedule(*arguments)
+        return self
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """All that decides which rows stand in a step, under the names by which a difference is reported."""
+        config, names = self.config, [stream.name for stream in self.streams]
+        keys = ["shuffle", "shuffle_seed", "sequence_packing"]
+        keys += ["max_seq_len"] * (config.sequence_packing or config.groups or self.planner.counts_tokens)
+        keys += ["microbatch_size", "batch_size_warmup_tokens"] * config.sequence_packing
+        keys += ["max_tokens", "padding_free"] * bool(config.max_tokens)
+        found = {key: getattr(config, key) for key in keys} | {
+            "group_by_length": config.groups,
+            "streams": names,
+        }
+        if config.phases:
+            found["phases"] = self.planner.described()
+        if not (config.phases and all(phase.named for phase in config.phases)):
+            found["weights in rows an epoch"] = dict(zip(names, self.planner.epoch_rows, strict=True))
+        if config.max_tokens:
+            found["batch_size"] = config.batch_size if "batch_size" in config.model_fields_set else None
+        elif not config.phases:
+            found["global batch"] = self.planner.global_batch
+        if config.batch_size_warmup_min_size:
+            found["first global batch"] = config.batch_size_warmup_min_size * self.world_size
+        return found
+
+    @property
+    def epoch_rows(self) -> list[int]:
+        counts = totals(self.layout.later, len(self.streams))
+        return (
+            [self.planner.stored(*each) for each in enumerate(counts)]
+            if self.config.phases
+            else self.planner.epoch_rows
+        )
+
+    def length(self, start: Cursor) -> int:
+        if self.schedule.order(start.epoch).is_endless:
+            raise EndlessError(
+                "The last phase is open-ended, so the loader has no length. Give it an until_step."
+            )
+        return self.schedule.length(start)
+
+    def end_of(self, epoch: int, following: Cursor) -> Cursor:
+        return Cursor(epoch, 0, self.schedule.order(epoch).size)
+
+    def start_of(self, epoch: int) -> Cursor:
+        order = self.schedule.order(epoch)
+        return Cursor(epoch, order.steps[0], order.positions[0])
+
+    def counts(self, start: Cursor) -> dict[str, int]:
+        order = self.schedule.order(start.epoch)
+        found = {"dropped_rows": self.schedule.dropped_rows(order)}
+        if self.config.skip:
+            found["skipped_steps"] = self.schedule.skipped(start.epoch, self.schedule.end(order))
+        return found
+
+    def steps(self, start: Cursor, rank: int) -> Iterator[TrainingStep]:
+        return self.schedule.steps(start, rank)
+
+    def at(self, start: Cursor, epoch: int, step: int) -> list[TrainingStep]:
+        first = self.layout.start
+        if min(epoch, step) >= 0 and (epoch, step) < (first.epoch, first.step):
+            raise ConfigError(
+                f"The run was changed at step {first.step:,} of epoch {first.epoch}, and its state tells "
+                "only of the steps since. Use a state from before that change."
+            )
+        return self.reads.stored(self.schedule.at(epoch, step)) if epoch >= 0 else []
+
+    def steps_with(self, now: Cursor, epoch: int, shard: int, row: int) -> Iterator[int]:
+        """Those of an epoch that hold a stored row, or a part of it."""
+        order, stream = self.schedule.order(epoch), self.catalog.stream_numbers[shard]
+        for own in self._packed.rows_with(shard, row) if self._packed else [row]:
+            for position in self._samples.positions(order, stream, shard, own, now.position):
+                yield self.schedule.step_of(epoch, position)
+
+    def phases(self, epoch: int) -> list[dict[str, Any]]:
+        """What `Loader.schedule` gives."""
+        order, found = self.schedule.order(epoch), []
+        for number, mix in enumerate(order.mixes):
+            is_open = order.is_endless and mix is order.mixes[-1]
+            streams = {}
+            for at, (stream, rows) in enumerate(zip(self.streams, dealt(mix.rows, mix.shares), strict=True)):
+                stored = self.planner.stored(at, rows)
+                tokens = None if stream.is_text else round(self.planner.tokens(at, rows))
+                counts = {"rows": stored, "tokens": tokens, "passes": stored / max(1, stream.rows)}
+                streams[stream.name] = dict.fromkeys(counts) if is_open and rows else counts
+            each: list[Any] = [own["tokens"] for own in streams.values()]
+            steps = {
+                "start_step": order.steps[number],
+                "end_step": None if is_open else min(order.steps[number + 1], self.schedule.end(order)),
+                "batch_size": mix.global_batch // self.world_size,
+                "global_batch_size": mix.global_batch,
+            }
+            steps = dict.fromkeys(steps) if self.config.max_tokens else steps
+            if mix.rows:
+                found.append(
+                    {
+                        "phase": number,
+                        **steps,
+                        "tokens": None if None in each else sum(each),
+                        "streams": streams,
+                    }
+                )
+        return found
+
+    def dump(self, cursor: Cursor) -> dict[str, Any]:
+        ranks = self.world_size if self.config.max_tokens else None
+        state = BlockState(FORMAT, *cursor[:4], ranks, self._places, self.settings, self.layout)
+        return msgspec.json.decode(msgspec.json.encode(state))
+
+    @cached_property
+    def _places(self) -> list[Place]:
+        return list(map(Place.of, self.streams))
+
+    def rows_of(self, stream: int, shards: Sequence[Any], keeps_whole: bool) -> SourceRows:
+        """The line that a source had when it was made of other shards."""
+        own = changed(self.streams[stream], shards=tuple(shards))
+        return BlockPlan([own], self.config, self.world_size, [[keeps_whole]]).sources[0][0]

@@ -1,0 +1,151 @@
+"""A plan that goes on from a state: the one that the state was saved under, or one with changes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from raypipe.config import LoaderConfig
+from raypipe.errors import ConfigError
+from raypipe.loader.sampling import state as states
+from raypipe.loader.sampling.blocks import changes
+from raypipe.loader.sampling.blocks.layout import Layout, Phase, SourceLayout, Start, stored_seed
+from raypipe.loader.sampling.blocks.order import EpochOrder
+from raypipe.loader.sampling.blocks.passes import Passes
+from raypipe.loader.sampling.blocks.plan import BlockPlan
+from raypipe.loader.sampling.blocks.samples import Samples
+from raypipe.loader.sampling.blocks.schedule import BlockSchedule
+from raypipe.loader.sampling.blocks.state import BlockState
+from raypipe.loader.sampling.steps import Cursor
+from raypipe.loader.shards.streams import Stream
+
+_ADVICE = " To go on with the change, without repeating or losing a row, pass allow_changes=True."
+_WEIGHTS = "weights in rows an epoch"
+
+
+def as_saved(
+    state: BlockState, streams: Sequence[Stream], config: LoaderConfig, world_size: int
+) -> BlockPlan:
+    """`streams` are the very ones that the state was saved on."""
+    keeps_whole = [[source.keeps_whole for source in own] for own in state.layout.streams]
+    plan = BlockPlan(streams, config, world_size, keeps_whole)
+    if [[each.rows for each in own] for own in plan.sources] != [
+        [each.rows for each in own] for own in state.layout.streams
+    ]:
+        raise ConfigError("The state is damaged: its layout does not fit its streams.")
+    # The same shards may be read from a copy, or from a later version, which a change must look up.
+    sources = [
+        [replace(each, url=str(stream.folder), version=stream.version_number) for each in own]
+        for stream, own in zip(streams, state.layout.streams, strict=True)
+    ]
+    return plan.following(replace(state.layout, streams=sources))
+
+
+def unchanged(state: BlockState, plan: BlockPlan) -> BlockPlan:
+    """It goes back to the versions that the state was saved on, and refuses any other difference."""
+    _check_packing(state, plan)
+    try:
+        if (names := state.settings.get("streams")) != (own := plan.settings["streams"]):
+            raise ConfigError(f"The state was saved with the streams {names}, and the loader has {own}.")
+        restored = as_saved(state, states.pinned(state.streams, plan.streams), plan.config, plan.world_size)
+        states.check_settings(state.settings, restored.settings)
+    except ConfigError as error:
+        raise ConfigError(f"{error}{_ADVICE}") from None
+    return restored
+
+
+def _check_packing(state: BlockState, plan: BlockPlan) -> None:
+    keys = ["sequence_packing", *["max_seq_len"] * plan.config.sequence_packing]
+    for key in (key for key in keys if state.settings.get(key) != plan.settings[key]):
+        raise ConfigError(
+            f"The state was saved with {key} {state.settings.get(key)}, and the loader has "
+            f"{plan.settings[key]}. Not even allow_changes can tell which of such other rows were seen."
+        )
+
+
+def with_changes(
+    state: BlockState, plan: BlockPlan, reopened: Callable[[], BlockPlan]
+) -> tuple[BlockPlan, Cursor]:
+    """`reopened` gives the plan that the state was saved under. Only grouping needs its data."""
+    _check_packing(state, plan)
+    config, old, cursor = plan.config, state.layout, state.cursor
+    is_same_data = [each.fingerprint for each in state.streams] == [each.fingerprint for each in plan.streams]
+    if is_same_data and state.settings == plan.settings:
+        return as_saved(state, plan.streams, config, plan.world_size), cursor
+
+    had_phases = "phases" in state.settings
+    if (
+        had_phases
+        and config.phases
+        and cursor.epoch > old.start.epoch
+        and not (cursor.position or cursor.row)
+    ):
+        finished = EpochOrder(old, cursor.epoch - 1)  # new phases extend a run that has ended
+        cursor = Cursor(finished.epoch, finished.steps[-1], finished.size)
+    order = EpochOrder(old, cursor.epoch)
+    seen = (
+        reopened().schedule.seen(cursor)
+        if state.settings.get("group_by_length")
+        else (cursor.position, np.empty(0, np.int64))
+    )
+    earlier = changes.progress(old, order, *seen)
+    start = _start(state, cursor, order, seen[0] + len(seen[1]), config)
+    if config.phases and not had_phases:  # then all that came before is one run
+        earlier = [replace(source, drawn=source.given) for source in earlier]
+
+    matches, removed = changes.matches(earlier, plan.streams, config.sequence_packing)
+    keeps_whole = [[match.source.keeps_whole if match else None for match in own] for own in matches]
+    plan = BlockPlan(plan.streams, config, plan.world_size, keeps_whole)
+    fresh = plan.fresh_layout()
+    streams = [
+        [
+            changes.carried(match.source, plan.rows_of(at, match.shards, now.keeps_whole), now, source)
+            if match
+            else source
+            for match, now, source in zip(own, plan.sources[at], fresh.streams[at], strict=True)
+        ]
+        for at, own in enumerate(matches)
+    ]
+    first = _rest(state, plan, start, streams, removed)
+    seed = stored_seed(fresh.seed, start.epoch, start.position)
+    layout = Layout(start, seed, fresh.lane_rows, streams, first, fresh.later, removed)
+    return plan.following(layout), plan.start_of(start.epoch)
+
+
+def _start(state: BlockState, cursor: Cursor, order: EpochOrder, seen: int, config: LoaderConfig) -> Start:
+    is_budgeted = state.settings.get("max_tokens")
+    step = max(cursor.step, order.steps[0]) if is_budgeted else order.step_at(cursor.position)
+    earlier = state.layout.start.earlier_steps
+    if "phases" not in state.settings and not is_budgeted:
+        by_epochs = config.model_copy(update={"phases": None})
+        earlier = BlockSchedule(state.layout, Samples([]), by_epochs, 1).earlier_steps(cursor.epoch)
+    position = max(seen, order.positions[0])
+    return (
+        Start(cursor.epoch, earlier + step, position)
+        if config.phases
+        else Start(cursor.epoch, step, position, earlier)
+    )
+
+
+def _rest(
+    state: BlockState,
+    plan: BlockPlan,
+    start: Start,
+    streams: list[list[SourceLayout]],
+    removed: list[SourceLayout],
+) -> list[Phase]:
+    """The phases from a change to the end of its epoch."""
+    planner = plan.planner
+
+    def so_far(source: SourceLayout) -> int:
+        return source.drawn if plan.config.phases else source.given
+
+    tokens = 0.0
+    if planner.counts_tokens:
+        tokens = sum(planner.tokens(at, sum(map(so_far, own))) for at, own in enumerate(streams))
+        tokens += sum(so_far(source) * source.row_tokens for source in removed)
+    if plan.config.phases:
+        return planner.phases(start.step, tokens)
+    left, drawn = [Passes(own).left for own in streams], [sum(each.drawn for each in own) for own in streams]
+    is_same_mix = state.settings.get(_WEIGHTS) == plan.settings[_WEIGHTS]
+    return planner.warmed_up(planner.rest_of_epoch(left, drawn, start.position, is_same_mix), tokens)

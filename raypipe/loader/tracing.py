@@ -1,0 +1,120 @@
+"""From a step to its documents, and from documents to their rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import msgspec
+
+from raypipe.config import LoaderConfig, shared_options
+from raypipe.dataset.documents import Documents, Hit
+from raypipe.errors import ConfigError
+from raypipe.hashing import fingerprint
+from raypipe.loader.sampling.blocks.packed_rows import WHOLE
+from raypipe.loader.sampling.blocks.plan import BlockPlan
+from raypipe.loader.sampling.order import ROW
+from raypipe.loader.sampling.steps import Cursor, TrainingStep
+from raypipe.loader.shards.cache import remembered
+from raypipe.loader.shards.catalog import Catalog
+from raypipe.loader.shards.streams import Stream, log
+from raypipe.manifest.id_list import IdList, read_ids
+from raypipe.manifest.store import Store
+from raypipe.prefetch import prefetched
+
+Excluded = dict[tuple[int, int], list[int]]  # by shard and row, the pieces
+
+_THREADS = 16
+
+
+def _rows(steps: Sequence[TrainingStep]) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """Each sample's shard and row, and where it stands in the step."""
+    for rank, step in enumerate(steps):
+        samples = step.samples[:, : ROW + 1].tolist()
+        for batch_row, (low, high) in enumerate(pairwise(accumulate(step.counts, initial=0))):
+            for at in range(low, high):
+                place: dict[str, Any] = {"rank": rank, "batch_row": batch_row}
+                if step.cuts and (cut := step.cuts[at]) != [0, WHOLE]:
+                    place["tokens"] = [cut[0], None if cut[1] == WHOLE else cut[1]]
+                yield samples[at][0], samples[at][1], place
+
+
+def explain(catalog: Catalog, steps: Sequence[TrainingStep]) -> list[dict[str, Any]]:
+    """`steps` are one step on each rank."""
+    rows, by_shard = list(_rows(steps)), defaultdict(list)
+    for shard, row, _ in rows:
+        by_shard[shard].append(row)
+    streams = {catalog.stream_numbers[shard] for shard in by_shard}
+    documents = {at: _documents(own) for at in streams if (own := catalog.streams[at]).version}
+
+    def trace(shard: int) -> Iterator[Any]:
+        if not ((record := catalog.shards[shard][1].record) and record.origins):
+            return iter([None] * len(by_shard[shard]))
+        return iter(documents[catalog.stream_numbers[shard]].in_rows(record, by_shard[shard]))
+
+    traced = dict(zip(by_shard, prefetched(trace, by_shard, _THREADS, _THREADS), strict=True))
+    return [
+        place | catalog.describe(shard, row) | {"documents": next(traced[shard])}
+        for shard, row, place in rows
+    ]
+
+
+def _documents(stream: Stream) -> Documents:
+    assert stream.version
+    return Documents(Store(stream.folder), stream.version)
+
+
+def _search(catalog: Catalog, wanted: IdList, feature: str) -> Iterator[Hit]:
+    """Shards go by their numbers in the catalog. Other tools' MDS has no ids."""
+    if not any(stream.version for stream in catalog.streams):
+        raise ConfigError(f"{feature} needs a raypipe dataset. Other tools' MDS has no ids of documents.")
+    for stream, first in zip(catalog.streams, catalog.first_shards.tolist(), strict=False):
+        if not (shards := [shard.record for shard in stream.shards if shard.record]):
+            continue
+        if not all(shard.origins for shard in shards):
+            raise ConfigError(
+                f"{feature} needs the origins of documents, and {stream.folder} has shards that were stored "
+                "without them. Build it again with --rebuild."
+            )
+
+        def search(stream: Stream = stream, shards: Any = shards) -> bytes:
+            return msgspec.json.encode(_documents(stream).find(wanted, shards))
+
+        assert stream.version
+        units = [(unit.key, unit.parts, unit.extents, unit.ids) for unit in stream.version.units]
+        name = fingerprint(
+            ["ids", wanted.fingerprint, units, [(each.origins, each.formats) for each in shards]]
+        )
+        for hit in msgspec.json.decode(remembered(name, None, search), type=list[Hit]):
+            yield hit._replace(shard=first + hit.shard)
+
+
+def excluded_pieces(catalog: Catalog, config: LoaderConfig) -> Excluded:
+    given, options = config.exclude, config.storage_options or {}
+    wanted = read_ids(given, shared_options(given, options)) if isinstance(given, str) else IdList(given)
+    found: Excluded = defaultdict(list)
+    missing = set(wanted.ids.to_pylist())
+    for hit in _search(catalog, wanted, "exclude") if wanted else ():
+        found[hit.shard, hit.row].append(hit.piece)
+        missing.discard(hit.id)
+    if missing:
+        log.warning(
+            "exclude: no stream has %d of its %d ids, such as %r.", len(missing), len(wanted), min(missing)
+        )
+    return dict(found)
+
+
+def find(plan: BlockPlan, now: Cursor, epoch: int, ids: Iterable[str]) -> list[dict[str, Any]]:
+    if not (wanted := IdList(ids)):
+        return []
+    held: dict[int, dict[tuple[int, int], set[str]]] = defaultdict(lambda: defaultdict(set))
+    for name, shard, row in dict.fromkeys(hit[:3] for hit in _search(plan.catalog, wanted, "find")):
+        for step in plan.steps_with(now, epoch, shard, row):
+            held[step][shard, row].add(name)
+    return [
+        {"id": name, "epoch": epoch, "step": step, **place, **plan.catalog.describe(shard, row)}
+        | {"skipped": plan.schedule.is_skipped(epoch, step)}
+        for step, own in sorted(held.items())
+        for shard, row, place in _rows(plan.at(now, epoch, step))
+        for name in sorted(own.get((shard, row), ()))
+    ]
