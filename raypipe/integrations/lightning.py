@@ -1,7 +1,6 @@
 """The loader as a data module of Lightning, whose checkpoints then hold the place in the data."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -86,7 +85,7 @@ class _TrainingBatches:
     """
 
     def __init__(self, loader: Loader, trainer: Any) -> None:
-        self._stream, self._trainer = pretraining.whole_run(loader), trainer
+        self._loader, self._trainer, self._stream = loader, trainer, pretraining.whole_run(loader)
         length = pretraining.length_of(loader)
         if length is None:
             length = (
@@ -98,7 +97,10 @@ class _TrainingBatches:
         return self._length
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return islice(self._stream, None)
+        for batch in self._stream:
+            self._trainer.should_stop |= pretraining.has_ended(self._loader)
+            yield batch
+        self._trainer.should_stop = True
 
     def close(self) -> None:
         self._stream.close()

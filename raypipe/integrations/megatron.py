@@ -62,17 +62,22 @@ class RaypipeDataLoader:
             data, settings, dp_group.rank(), ranks, count * micro_batch_size, seq_length
         )
         self._size, self._boundaries, self._allow_changes = micro_batch_size, boundaries, allow_changes
+        for rows in pretraining.batch_sizes(self.loader):
+            self._check(rows)
         self._batches = pretraining.whole_run(self.loader)
+
+    def _check(self, rows: int) -> None:
+        if rows % self._size:
+            raise ConfigError(
+                f"A phase or a warm-up gives each rank {rows} rows, "
+                f"which is not a multiple of micro_batch_size ({self._size})."
+            )
 
     def __iter__(self) -> Iterator[Sequence[dict[str, Any]]]:
         return self
 
     def __next__(self) -> Sequence[dict[str, Any]]:
-        if len(rows := CausalRows.of(next(self._batches))) % self._size:
-            raise ConfigError(
-                f"The loader's batch size changed to {len(rows)} rows on each rank, "
-                f"which is not a multiple of micro_batch_size ({self._size})."
-            )
+        self._check(len(rows := CausalRows.of(next(self._batches))))
         return _Step(rows, self._size, self._boundaries)
 
     def state_dict(self) -> dict[str, Any]:

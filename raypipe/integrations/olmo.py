@@ -16,6 +16,10 @@ from raypipe.rows import IGNORED
 __all__ = ["RaypipeDataLoader"]
 
 _STATE_KEY = "raypipe"
+_ENDED = (
+    "The loader's last phase has ended, and the trainer's max_duration has not. "
+    "Set it to Duration.epochs(1), or leave the last phase open-ended."
+)
 
 
 class RaypipeDataLoader(TextDataLoaderBase):  # type: ignore[misc]
@@ -71,28 +75,30 @@ class RaypipeDataLoader(TextDataLoaderBase):  # type: ignore[misc]
 
     @property
     def total_batches(self) -> int | None:
-        if self.batches_processed and self._epoch is not None and self.loader.epoch >= self._epoch:
+        if self.batches_processed and self.loader.stats["step"] == 0:
             return self.batches_processed  # the loader has moved on, and the trainer has yet to
         return pretraining.length_of(self.loader)
 
     def reshuffle(self, epoch: int | None = None, **_: Any) -> None:
-        """OLMo-core counts epochs from 1. A place within the epoch stands."""
+        """OLMo-core counts epochs from 1. A place within the epoch stands, and so does any in phases."""
         epoch = (self._epoch or 0) + 1 if epoch is None else epoch
         if epoch < 1:
             raise ConfigError(f"OLMo-core counts epochs from 1, so the epoch cannot be {epoch}.")
         if epoch != self._epoch:
             self.reset()
-        elif self.batches_processed:  # or a pass that was left early would be repeated
+        if self.batches_processed or self.loader.stats["step"]:  # a pass that was left early is not repeated
             self.loader.load_state_dict(self.loader.state_dict())
         self._epoch = epoch
-        self.loader.set_epoch(epoch - 1)
+        if not pretraining.has_phases(self.loader):
+            self.loader.set_epoch(epoch - 1)
 
     def _iter_batches(self) -> Iterator[dict[str, Any]]:
-        for batch in self.loader:
+        has_ended = pretraining.has_ended(self.loader)
+        for batch in () if has_ended else self.loader:
             self._global_batch_size = batch["input_ids"].numel() * self.dp_world_size
             yield self._batch(CausalRows.of(batch))
         if not self.batches_processed:  # the trainer would start one empty epoch after another
-            raise ConfigError(pretraining.NO_BATCHES)
+            raise ConfigError(_ENDED if has_ended else pretraining.NO_BATCHES)
 
     def _batch(self, rows: CausalRows) -> dict[str, Any]:
         # The loss is divided by the rank's labels plus its masked rows, which must not come to 0.

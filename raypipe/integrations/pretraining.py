@@ -74,10 +74,27 @@ def length_of(loader: Loader) -> int | None:
         return None
 
 
+def has_phases(loader: Loader) -> bool:
+    """They may come from a config or from the dataset's defaults, so the keywords do not tell."""
+    return "phases" in loader.state_dict()["settings"]
+
+
+def batch_sizes(loader: Loader) -> list[int]:
+    """The rows on a rank in each phase, if there are phases."""
+    return [phase["batch_size"] for phase in loader.schedule()] if has_phases(loader) else []
+
+
+def has_ended(loader: Loader) -> bool:
+    """Whether the last phase is over. Another pass would start again with the first."""
+    return loader.epoch > 0 and loader.stats["step"] == 0 and has_phases(loader)
+
+
 def whole_run(loader: Loader) -> Generator[dict[str, Any], None, None]:
-    """Epoch after epoch, from where the loader stands."""
+    """Epoch after epoch, from where the loader stands. Only the last of its phases ends it."""
     empty_passes = 0
     while empty_passes < 2:  # one may be the rest of an epoch that was resumed
+        if has_ended(loader):
+            return
         empty_passes += 1
         for batch in loader:
             empty_passes = 0
@@ -98,7 +115,7 @@ def restore(loader: Loader, state: Any, allow_changes: bool) -> None:
             "The checkpoint holds no state of a raypipe loader. "
             "To start the data anew, load it without the data loader's state."
         ) from None
-    loader.load_state_dict(parsed, **({"allow_changes": True} if allow_changes else {}))
+    loader.load_state_dict(parsed, allow_changes=allow_changes)
 
 
 @dataclass(frozen=True)
@@ -122,6 +139,11 @@ class CausalRows:
         if tokens.is_pinned():
             made = [tensor.pin_memory() for tensor in made]
         columns = {name: values for name, values in batch.items() if name not in _KEYS}
+        if any(len(values) != len(tokens) for values in columns.values()):
+            raise ConfigError(
+                "The trainer divides a batch by rows, and under sequence_packing a column has a value "
+                "for each document. Leave out columns."
+            )
         return cls(tokens, made[0], made[1], made[2], columns)
 
     def __len__(self) -> int:

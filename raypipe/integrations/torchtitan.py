@@ -67,9 +67,19 @@ class RaypipeDataLoader(BaseDataLoader):  # type: ignore[misc]
         self.loader = pretraining.causal_loader(
             config.data, config.settings, dp_rank, dp_world_size, self._count * self._size, max_context_length
         )
+        for rows in pretraining.batch_sizes(self.loader):
+            self._check(rows)
         self._layout = [dp_world_size, self._count, self._size]
         self._used, self._step_start = 0, ""  # microbatches of an unfinished step, and the state before it
         self._microbatches = self._read()
+
+    def _check(self, rows: int) -> None:
+        if rows != self._count * self._size:
+            raise ConfigError(
+                f"A phase or a warm-up gives each rank {rows} rows, and torchtitan takes "
+                f"{self._count * self._size} in every step. To change the batch size, resume with another "
+                "num_tokens_per_train_step and allow_changes."
+            )
 
     def __iter__(self) -> Iterator[Microbatch]:
         return self._microbatches
@@ -77,12 +87,7 @@ class RaypipeDataLoader(BaseDataLoader):  # type: ignore[misc]
     def _read(self) -> Generator[Microbatch, None, None]:
         self._step_start = pretraining.saved(self.loader)
         for batch in pretraining.whole_run(self.loader) if self._config.repeat else self.loader:
-            if len(rows := CausalRows.of(batch)) != self._count * self._size:
-                raise ConfigError(
-                    f"The loader's batch size changed from {self._count * self._size} to {len(rows)} rows, "
-                    "and torchtitan's cannot. Leave batch_size out of the phases. To change it, resume with "
-                    "another num_tokens_per_train_step and allow_changes."
-                )
+            self._check(len(rows := CausalRows.of(batch)))
             for number in range(self._used, self._count):
                 microbatch = self._microbatch(rows.microbatch(number, self._size))
                 self._used = (number + 1) % self._count

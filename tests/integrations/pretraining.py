@@ -13,7 +13,19 @@ LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 LENGTH = 48
 SOURCES = {"web": range(10, 110), "books": range(300, 340)}  # in 33 rows, so an epoch's last step has one
 EPOCH, STEPS = 5, 7
-ORDER = {"shuffle": True, "num_workers": 2}
+ORDER = {"shuffle": "blocks", "num_workers": 2}
+REMIXED = {"streams": {"web": {"source": "web"}, "books": {"source": "books", "repeat": 2}}}
+ANNEALED = [{"until_step": 2, "weights": {"web": 1}}, {"weights": {"web": 1, "books": 3}}]
+GROWING = [{"until_step": 2, "global_batch_size": 4}, {"global_batch_size": 8}]
+EXCLUDED = [
+    str(line) for line in range(0, 20, 2)
+]  # an id is a line's number, so these are the even documents
+TRACED = {"skip": [(1, 3)], "exclude": EXCLUDED, "columns": ["id"]}
+PACKING = {"sequence_packing": True}
+
+
+def ending_at(step):
+    return {"phases": [{"until_step": step, "weights": {"web": 1, "books": 1}}]}
 
 
 def job(folder="unbroken", steps=STEPS, settings=None, **fields):
@@ -27,6 +39,17 @@ ON_ONE_RANK = {
     "from the second epoch": job(resume=EPOCH + 1),
     "isolation": job(call="isolation", settings={"shuffle": False}),
     "another seed": job(resume=2, settings={"shuffle_seed": 1}),
+    "changed": job(resume=2, rows=4, settings=REMIXED | {"allow_changes": True}),
+    "changed without leave": job(resume=2, rows=4),
+    "open-ended": job("open", 4, {"phases": ANNEALED}),
+    "open-ended from 1": job("open", 4, {"phases": ANNEALED}, resume=1),
+    "open-ended and longer": job("open", 6, {"phases": ANNEALED}, resume=4),
+    "growing": job("growing", 4, {"phases": GROWING}),
+    "ending": job("ending", settings=ending_at(2)),
+    "ended": job("ending", settings=ending_at(2), resume=2),
+    "extended": job("ending", 4, ending_at(4) | {"allow_changes": True}, resume=2),
+    "traced": job("traced", 2, TRACED, data="documents"),
+    "packed at load time": job("packing", 2, PACKING, data="documents"),
     "a rank": job(settings={"rank": 0}),
 }
 ON_TWO_RANKS = {
@@ -39,11 +62,16 @@ FIXED_SHAPES = {
     "uneven": job(rows=3),
     "masking": job(settings={"mlm_probability": 0.1}),
     "a batch size": job(settings={"overrides": ["batch_size=2"]}),
+    "columns of documents": job("columns", settings=PACKING | {"columns": ["id"]}, data="documents"),
+    "short batches": job(settings={"pad_last": False}),
+    "other shapes": job(
+        "shapes", 1, {"config": {"batch_size": 1, "padding_free": True, "position_offset": 2}}
+    ),
     "no batches": job("none", rows=64, settings={"drop_last": True}),
 }
 TOO_LONG = {"loader": {"num_tokens_per_train_step": 16 * LENGTH}}
 VALIDATING = {
-    "settings": {"validation": {"batch_size": 16, "shuffle": True}},
+    "settings": {"validation": {"batch_size": 16, **ORDER}},
     "options": {"trainer": {"val_check_interval": 2}},
 }
 OWN_ON_ONE_RANK = {
@@ -60,6 +88,8 @@ OWN_ON_ONE_RANK = {
     "megatron": {
         **FIXED_SHAPES,
         "packed": job(call="microbatches"),
+        "another loader's state": job(call="foreign_state"),
+        "odd phases": job(settings={"phases": [{"until_step": 2}, {"batch_size": 3}]}),
         "too early": job(call="too_early"),
         "unknown boundaries": job(settings={"boundaries": "eod"}),
     },
@@ -67,6 +97,9 @@ OWN_ON_ONE_RANK = {
         **FIXED_SHAPES,
         "uneven": job(rows=0),
         "by epochs": job(resume=EPOCH, options={"epochs": 2}),
+        "another loader's state": job(call="foreign_state"),
+        "one epoch": job("one", settings=ending_at(2), options={"epochs": 1}),
+        "a second epoch": job("one", 4, ending_at(4) | {"allow_changes": True}, resume=2),
         "scheduler": job("scheduler", options={"scheduler": True}),
     },
     "lightning": {
@@ -78,6 +111,7 @@ OWN_ON_ONE_RANK = {
         "short epochs": job("short", options={"trainer": {"limit_train_batches": 3}}),
         "validating": job("validating", **VALIDATING),
         "validating from 2": job("validating", resume=2, **VALIDATING),
+        "twice": job("twice", 2, call="fit_twice"),
         "no state": job(resume=2, options={"renamed": True}),
         "too early": job(call="too_early"),
     },
@@ -93,11 +127,12 @@ OWN_ON_TWO_RANKS = {
 }
 
 
-def launch(trainer, data, folder, ranks):
+def launch(trainer, datasets, folder, ranks):
     """Each rank's reports, by job. Those on two ranks may resume what one rank left in the folder."""
     shared, own = (ON_ONE_RANK, OWN_ON_ONE_RANK) if ranks == 1 else (ON_TWO_RANKS, OWN_ON_TWO_RANKS)
     jobs = {
-        name: each | {"data": str(data), "folder": str(folder / each["folder"])}
+        name: each
+        | {"data": f"{datasets}/{each.get('data', 'packed')}/out", "folder": str(folder / each["folder"])}
         for name, each in (shared | own.get(trainer, {})).items()
     }
     (path := folder / f"jobs-{ranks}.json").write_text(json.dumps({"ranks": ranks, "jobs": jobs}))
@@ -131,6 +166,13 @@ def expected_steps(loader, steps=STEPS, excluded=()):
     ]
 
 
+def changed_loader(data, steps, before, after):
+    first, second = plain_loader(data, **before), plain_loader(data, **after)
+    expected_steps(first, steps)
+    second.load_state_dict(first.state_dict(), allow_changes=True)
+    return second
+
+
 def plain_loader(data, **settings):
     last = {} if "drop_last" in settings else {"pad_last": True}
-    return raypipe.dataloader(data, **{"batch_size": 8, **last, **ORDER, **settings})
+    return raypipe.dataloader(data, **{"batch_size": 8, "max_seq_len": LENGTH, **last, **ORDER, **settings})

@@ -9,13 +9,20 @@ from itertools import chain, pairwise
 
 import pytest
 
+import raypipe
 from tests import library
 from tests.integrations.pretraining import (
+    ANNEALED,
     EPOCH,
+    GROWING,
     LENGTH,
+    PACKING,
+    REMIXED,
     SOURCES,
     STEPS,
     TRAINERS,
+    changed_loader,
+    ending_at,
     expected_row,
     expected_steps,
     launch,
@@ -28,8 +35,24 @@ each_trainer = pytest.mark.parametrize("trainer", TRAINERS)
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return library.build(tmp_path_factory.mktemp("packed"), SOURCES, packing={"seq_len": LENGTH}).url
+def datasets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("datasets")
+    library.build(folder / "packed", SOURCES, packing={"seq_len": LENGTH})
+    raypipe.build(
+        sources={name: {"path": folder / "packed/in" / name, "id_field": "id"} for name in SOURCES},
+        output=folder / "documents/out",
+        tokenizer=library.save_tokenizer(folder / "documents/tokenizer"),
+        packing={"strategy": "none"},
+        keep_columns={"id": "str"},
+        executor="in_process",
+        progress=False,
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def data(datasets):
+    return datasets / "packed/out"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +65,7 @@ def expected(data):
 
 
 @pytest.fixture(scope="module")
-def reports(data, tmp_path_factory):
+def reports(datasets, tmp_path_factory):
     """A driver takes long to start, so it runs all its jobs at once."""
     folder = cache(tmp_path_factory.mktemp)
 
@@ -50,7 +73,7 @@ def reports(data, tmp_path_factory):
     def of(trainer, ranks):
         if ranks == 2:
             of(trainer, 1)
-        return launch(trainer, data, folder(trainer), ranks)
+        return launch(trainer, datasets, folder(trainer), ranks)
 
     return of
 
@@ -138,7 +161,80 @@ def test_ranks_that_share_a_model_get_the_same_rows(two, expected, trainer, job)
     assert first["steps"] == second["steps"] == expected[:2]
 
 
+@full
+@each_trainer
+def test_allow_changes_resumes_with_another_mix_and_batch_size(data, one, trainer):
+    loader = changed_loader(data, 2, {}, REMIXED | {"batch_size": 4})
+    assert one(trainer, "changed")["steps"] == expected_steps(loader, STEPS - 2)
+
+
+@full
+@each_trainer
+def test_a_run_without_an_end_resumes_on_the_next_batch(data, one, trainer):
+    steps = expected_steps(plain_loader(data, phases=ANNEALED), 6)
+    assert one(trainer, "open-ended")["steps"] == steps[:4]
+    assert one(trainer, "open-ended from 1")["steps"] == steps[1:4]
+    assert one(trainer, "open-ended and longer")["steps"] == steps[4:]
+
+
+@full
+@pytest.mark.parametrize("trainer", TRAINERS[1:])
+def test_a_phase_changes_the_batch_size(data, one, trainer):
+    steps = one(trainer, "growing")["steps"]
+    assert steps == expected_steps(plain_loader(data, phases=GROWING), 4)
+    assert list(map(len, steps)) == [4, 4, 8, 8]
+
+
+@full
+@pytest.mark.parametrize("trainer", ["torchtitan", "megatron", "lightning"])
+def test_the_last_phase_ends_the_run(data, one, trainer):
+    assert one(trainer, "ending")["steps"] == expected_steps(plain_loader(data, **ending_at(2)), 2)
+    assert one(trainer, "ended")["steps"] == []
+
+
+@full
+@pytest.mark.parametrize(
+    ("trainer", "job"), [*((name, "extended") for name in TRAINERS), ("olmo", "a second epoch")]
+)
+def test_new_phases_extend_a_run_that_has_ended(data, one, trainer, job):
+    assert one(trainer, job)["steps"] == expected_steps(
+        changed_loader(data, 2, ending_at(2), ending_at(4)), 2
+    )
+
+
+@full
+@each_trainer
+def test_skip_exclude_and_columns_reach_the_trainer(datasets, one, trainer):
+    excluded = {number for numbers in SOURCES.values() for number in numbers[::2]}
+    steps = expected_steps(plain_loader(datasets / "documents/out"), 4, excluded)[::3]
+    numbers, report = [row["tokens"][1] for row in chain(*steps)], one(trainer, "traced")
+    assert report["steps"] == steps and excluded & set(numbers)
+    assert report["ids"] == [str((number - 10 if number < 300 else number) % 20) for number in numbers]
+
+
+@full
+@each_trainer
+def test_documents_that_the_loader_packs_are_kept_apart(datasets, one, trainer):
+    steps = expected_steps(plain_loader(datasets / "documents/out", **PACKING), 2)
+    assert one(trainer, "packed at load time")["steps"] == steps
+    assert max(len(row["starts"]) for row in steps[0]) > 2
+
+
+@full
+@pytest.mark.parametrize("trainer", TRAINERS[:3])
+def test_a_config_cannot_change_the_trainers_shapes(one, expected, trainer):
+    assert one(trainer, "other shapes")["steps"] == expected[:1]
+
+
 REFUSALS = [
+    (TRAINERS[:3], "short batches", "pad_last=False needs drop_last=True"),
+    (["megatron", "olmo"], "another loader's state", "The checkpoint holds no state of a raypipe loader"),
+    (TRAINERS, "changed without leave", "allow_changes=True"),
+    (TRAINERS[:3], "columns of documents", "Leave out columns"),
+    (["torchtitan"], "growing", "gives each rank 4 rows, and torchtitan takes 8 in every step"),
+    (["megatron"], "odd phases", "gives each rank 3 rows, which is not a multiple of micro_batch_size (2)"),
+    (["olmo"], "ending", "Set it to Duration.epochs(1)"),
+    (["olmo"], "ended", "Set it to Duration.epochs(1)"),
     (TRAINERS, "another seed", "shuffle_seed"),
     (TRAINERS, "a rank", "rank cannot be set here, since it comes from the trainer's data-parallel group"),
     (TRAINERS[:3], "masking", "mlm_probability cannot be set here"),
@@ -220,12 +316,15 @@ def test_olmo_counts_tokens_and_epochs_across_a_resume(data, one):
     assert report["steps"] == expected_steps(plain_loader(data), 2 * EPOCH)[EPOCH:]
     assert report["tokens"] == [8 * LENGTH * step for step in range(EPOCH + 1, 2 * EPOCH + 1)]
     assert report["max_steps"] == [2 * EPOCH] * EPOCH
+    assert one("olmo", "growing")["tokens"] == [rows * LENGTH for rows in (4, 8, 16, 24)]
+    assert one("olmo", "one epoch")["max_steps"] == [2, 2]
 
 
 @full
 def test_lightning_loses_no_batch_between_its_epochs(one, expected):
     assert one("lightning", "after an epoch")["steps"] == expected[EPOCH:]
     assert one("lightning", "short epochs")["steps"] == expected
+    assert one("lightning", "twice") == expected[:4]
 
 
 @full

@@ -20,7 +20,7 @@ class Model(lightning.LightningModule):
         super().__init__()
         self.words, self.places = torch.nn.Embedding(VOCABULARY, 8), torch.nn.Embedding(LENGTH, 8)
         self.head = torch.nn.Linear(8, VOCABULARY)
-        self.steps, self.losses, self.validated = {}, {}, []
+        self.steps, self.losses, self.validated, self.ids = {}, {}, [], []
 
     def configure_model(self):
         """ModelParallelStrategy asks for it."""
@@ -40,6 +40,7 @@ class Model(lightning.LightningModule):
         starts = (mask.sum(-1).flatten() == 1).nonzero().flatten()
         self.steps.setdefault(self.global_step, []).extend(rows_of(tokens, targets, starts))
         self.losses[self.global_step] = loss.item()
+        self.ids += batch.get("id", [])
         return loss
 
     def on_validation_start(self):
@@ -56,7 +57,9 @@ def make_module(run, ranks=1):
     """The loader's batch is a whole optimizer step, unless `accumulate` divides it."""
     size = run.rows // ranks // run.options.get("accumulate", 1)
     last = {} if "drop_last" in run.settings else {"pad_last": True}
-    return RaypipeDataModule(run.data, batch_size=size, block_mask=True, **last, **run.settings)
+    return RaypipeDataModule(
+        run.data, batch_size=size, max_seq_len=LENGTH, block_mask=True, **last, **run.settings
+    )
 
 
 def make_trainer(run):
@@ -95,7 +98,15 @@ def train(run):
         "steps": [*model.steps.values()],
         "losses": [*model.losses.values()],
         "validated": model.validated,
+        "ids": model.ids,
     }
+
+
+def fit_twice(run):
+    module, models = make_module(run), [Model(), Model()]
+    for model in models:
+        make_trainer(run).fit(model, datamodule=module)
+    return [rows for model in models for rows in model.steps.values()]
 
 
 def isolation(run):

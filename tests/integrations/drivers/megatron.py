@@ -69,7 +69,7 @@ def train(run):
     start(run)
     loader, model = make_loader(run, boundaries="attention_mask"), make_model(run)
     optimizer, group = torch.optim.SGD(model.parameters(), 0.5), parallel_state.get_data_parallel_group()
-    report = {"steps": [], "losses": []}
+    report = {"steps": [], "losses": [], "ids": []}
 
     def checkpoint():
         return {"model": model.sharded_state_dict(), "data": loader.sharded_state_dict()}
@@ -77,6 +77,7 @@ def train(run):
     def forward_step(microbatches, model):
         batch = next(microbatches)
         report["steps"][-1] += as_rows(batch, zeros_in(batch["position_ids"]))
+        report["ids"] += batch.get("id", [])
 
         def loss_of(losses):
             total, count = (losses * batch["loss_mask"]).sum(), batch["loss_mask"].sum()
@@ -141,6 +142,11 @@ def microbatches(run):
         report["rows"] += as_rows(batch, starts)
         report["shapes"].append(list(batch["tokens"].shape))
     return report
+
+
+def foreign_state(run):
+    start(run)
+    make_loader(run).load_state_dict({"consumed_train_samples": 16})
 
 
 def too_early(run):

@@ -36,11 +36,12 @@ TorchAttentionBackend.forward = by_document
 
 class Recorder(Callback):
     def __init__(self):
-        self.report = {"steps": [], "losses": [], "tokens": [], "max_steps": []}
+        self.report = {"steps": [], "losses": [], "tokens": [], "max_steps": [], "ids": []}
 
     def pre_step(self, batch):
         starts = get_cumulative_document_lengths(batch["doc_lens"])
         self.report["steps"].append(rows_of(batch["input_ids"], batch["labels"], starts))
+        self.report["ids"] += batch.get("id", [])
         self.report["tokens"].append(self.trainer.global_train_tokens_seen)
         self.report["max_steps"].append(self.trainer.max_steps)
 
@@ -107,6 +108,10 @@ def isolation(run):
         return influenced(lambda tokens: model(tokens, **batch), tokens)
 
     return {"apart": reach(), "together": reach(generate_doc_lengths=False)}
+
+
+def foreign_state(run):
+    make_loader(run).load_state_dict({"epoch": 1, "batches_processed": 2, "tokens_processed": 96, "seed": 0})
 
 
 serve(globals())

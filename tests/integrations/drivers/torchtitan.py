@@ -102,13 +102,17 @@ def make_trainer(run):
 
 
 def train(run):
-    trainer, report = make_trainer(run), {"steps": [], "losses": [], "counted": [], "validated": []}
+    trainer, report = (
+        make_trainer(run),
+        {"steps": [], "losses": [], "counted": [], "validated": [], "ids": []},
+    )
     forward_backward = trainer.engine.forward_backward
 
     def recording(*, microbatch_groups, **counts):
         batches = [batch for group in microbatch_groups for batch in group]
         rows = [rows_of(batch.input, batch.labels, zeros_in(batch.positions)) for batch in batches]
         report["steps"].append([row for own in rows for row in own])
+        report["ids"] += [id_ for batch in batches for id_ in batch.columns.get("id", [])]
         report["counted"].append(int(counts["global_loss_token_counts"]))
         result = forward_backward(microbatch_groups=microbatch_groups, **counts)
         for parameter in trainer.engine.model_parts[0].parameters() if run.tensor == 1 else []:
