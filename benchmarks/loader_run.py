@@ -26,8 +26,8 @@ def make(peer: bool, workers: int, factor: int | None, options: dict[str, Any]) 
     if not peer:
         import raypipe
 
-        options |= {"num_workers": workers, "prefetch_factor": factor}
-        return raypipe.dataloader(batch_size=BATCH, shuffle=True, **options)
+        options = {"shuffle": "blocks", "num_workers": workers, "prefetch_factor": factor, **options}
+        return raypipe.dataloader(batch_size=BATCH, **options)
     from streaming import StreamingDataset
 
     rows = StreamingDataset(split="train", batch_size=BATCH, shuffle=True, num_canonical_nodes=1, **options)
@@ -39,6 +39,8 @@ def make(peer: bool, workers: int, factor: int | None, options: dict[str, Any]) 
 
 
 def measure(seconds: float, step_seconds: float, **loader: Any) -> dict[str, float]:
+    __import__("streaming" if loader["peer"] else "raypipe")
+    opened = time.perf_counter()
     made = make(**loader)
     started = time.perf_counter()
     batches = iter(made)
@@ -53,7 +55,8 @@ def measure(seconds: float, step_seconds: float, **loader: Any) -> dict[str, flo
             break
         left = time.perf_counter()
         waited, tokens = waited + left - asked, tokens + batch["input_ids"].numel()
-    return {"first": first - started, "rate": tokens / (left - first), "waiting": waited / (left - first)}
+    times = {"first": first - started, "made": started - opened, "waiting": waited / (left - first)}
+    return {"rate": tokens / (left - first), **times}
 
 
 if __name__ == "__main__":

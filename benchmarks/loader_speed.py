@@ -11,21 +11,23 @@ import sys
 import tempfile
 import time
 from collections import defaultdict, deque
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 import fsspec
 from loader_run import BATCH
-from measuring import SEQ_LEN, TOKENIZER, parse, run, spread
+from measuring import SEQ_LEN, TOKENIZER, header, parse, row, run, script, spread
 from stores import slow_store
 
 import raypipe
 
-PARTS = ("speed", "waiting", "resume", "fill")
+PARTS = ("speed", "waiting", "memory", "resume", "fill")
 WORKERS, FACTORS, RECOMMENDED = 2, (1, 2, 4, 8), 4
 STEP_SECONDS, WAITING_SECONDS, SPEED_SECONDS = 0.05, 30, 5
 OPEN_SHARDS, STEPS_AHEAD = 32, 128  # raypipe's defaults
+BLOCKS, PEER = 'shuffle="blocks"', "StreamingDataset"
+OURS: dict[str, dict[str, Any]] = {BLOCKS: {}, "shuffle=True": {"shuffle": True}}
 
 
 def timed(peer_python: str | None, environment: dict[str, str], **job: Any) -> dict[str, float]:
@@ -34,10 +36,11 @@ def timed(peer_python: str | None, environment: dict[str, str], **job: Any) -> d
 
 
 def speed(data: str, peer_python: str, rounds: int) -> None:
-    contenders = {
-        "raypipe, `input_ids` only": (None, {"keys": ["input_ids"]}, (0, 2)),
-        "raypipe, all four keys": (None, {}, (0, 2)),
-        "StreamingDataset": (peer_python, {}, (0, 2, 4, 6, 8)),
+    contenders: dict[str, tuple[str | None, dict[str, Any], tuple[int, ...]]] = {
+        "blocks, `input_ids` only": (None, {"keys": ["input_ids"]}, (0, 2)),
+        "blocks, all four keys": (None, {}, (0, 2)),
+        "shuffle=True, all four keys": (None, {"shuffle": True}, (0, 2)),
+        PEER: (peer_python, {}, (0, 2, 4, 6, 8)),
     }
     rates: dict[tuple[str, int], list[float]] = defaultdict(list)
     for name, (python, options, counts) in [*contenders.items()] * rounds:
@@ -51,39 +54,57 @@ def speed(data: str, peer_python: str, rounds: int) -> None:
         print(f"| {name} | {workers} | {spread(found)} | {spread(ratios)} |")
 
 
-def waiting(datasets: dict[str, raypipe.Dataset], peer_python: str, folder: Path, chart: Path) -> None:
+def waiting(
+    datasets: dict[str, raypipe.Dataset], peer_python: str, folder: Path, chart: Path, rounds: int
+) -> None:
     with slow_store(folder / "minio") as (direct, environment):
         store = fsspec.filesystem("s3", **direct)
         store.mkdir("bench")
         for name, data in datasets.items():
             store.put(data.url, f"bench/{name}", recursive=True)
 
-        def share(name: str, python: str | None, factor: int, **options: Any) -> float:
+        def once(
+            name: str, label: str, factor: int, workers: int = WORKERS, seconds: float = WAITING_SECONDS
+        ) -> Any:
+            python, options = (peer_python, {}) if label == PEER else (None, dict(OURS[label]))
             with tempfile.TemporaryDirectory(dir=folder) as cache:
                 options |= {"remote": f"s3://bench/{name}/mds", "local": cache}
-                if python:  # the same width of shuffle and the same look-ahead
+                if python:  # the same width of shuffle and the same look-ahead as shuffle=True
                     rows = datasets[name].stats["rows"] // datasets[name].stats["shards"]
                     options["shuffle_block_size"] = OPEN_SHARDS * rows
-                    options["predownload"] = STEPS_AHEAD * BATCH // WORKERS
-                job = {"seconds": WAITING_SECONDS, "step_seconds": STEP_SECONDS, "options": options}
-                found = timed(python, environment, workers=WORKERS, factor=factor, **job)
-            label = (
-                "StreamingDataset" if python else f"raypipe{', predownload=0' * ('predownload' in options)}"
-            )
-            print(
-                f"| {name} | {label} | {WORKERS * factor} | {found['waiting']:.2%} | {found['first']:.1f} |"
-            )
-            return 100 * found["waiting"]
+                    options["predownload"] = STEPS_AHEAD * BATCH // max(1, workers)
+                job = {"seconds": seconds, "step_seconds": STEP_SECONDS, "options": options}
+                return timed(python, environment, workers=workers, factor=factor if workers else None, **job)
 
-        print("| shards | | depth | waiting | first batch, s |\n|---|---|--:|--:|--:|")
-        lines = {
-            "raypipe": [share("small", None, factor) for factor in FACTORS],
-            "raypipe, predownload=0": [share("small", None, factor, predownload=0) for factor in FACTORS],
-            "StreamingDataset": [share("small", peer_python, factor) for factor in FACTORS],
-        }
-        for python in (None, peer_python):
-            share("default", python, RECOMMENDED)
+        header("Waiting at depth", *(str(WORKERS * factor) for factor in FACTORS), "8, default shards")
+        lines = {}
+        for label in (*OURS, PEER):
+            lines[label] = [100 * once("small", label, factor)["waiting"] for factor in FACTORS]
+            default = [
+                100 * once("default", label, RECOMMENDED)["waiting"]
+                for _ in range(1 if label != BLOCKS else rounds)
+            ]
+            row(label, *(f"{share:.2f}%" for share in lines[label]), spread(default, 2))
+
+        firsts = defaultdict(list)
+        for key in [*((label, WORKERS) for label in OURS), *((PEER, count) for count in (0, 2, 4))] * rounds:
+            firsts[key].append(once("default", key[0], RECOMMENDED, key[1], 0.1))
+        best = min(
+            statistics.median(run["first"] for run in runs) for key, runs in firsts.items() if key[0] == PEER
+        )
+        header("", "workers", "making the loader, s", "first batch, s", "times sooner than the peer's best")
+        for key, runs in firsts.items():
+            made, first = ([run[name] for run in runs] for name in ("made", "first"))
+            row(*key, spread(made, 2), spread(first, 2), spread([best / each for each in first]))
     draw(lines, chart)
+
+
+def memory(datasets: dict[str, raypipe.Dataset]) -> None:
+    header("", "rows", "largest resident memory, MB")
+    for label, (name, data) in product(OURS, datasets.items()):
+        job = {"peer": False, "workers": WORKERS, "factor": RECOMMENDED, "seconds": 5, "step_seconds": 0.02}
+        found = run(script("loader_run.py", json.dumps(job | {"options": {"data": data.url, **OURS[label]}})))
+        row(f"{label}, {name}", f"{len(data['train']):,}", f"{found.peak_bytes / 1e6:.0f}")
 
 
 def draw(lines: dict[str, list[float]], path: Path) -> None:
@@ -171,9 +192,17 @@ def main() -> None:
             speed(packed.url, arguments.peer_python, arguments.rounds)
         if "waiting" in arguments.only:
             small = build("small", seq_len=SEQ_LEN, unit_bytes="500kB")
-            waiting({"small": small, "default": packed}, arguments.peer_python, Path(folder), arguments.chart)
+            both = {"small": small, "default": packed}
+            waiting(both, arguments.peer_python, Path(folder), arguments.chart, arguments.rounds)
+        if "memory" in arguments.only:
+            memory(
+                {
+                    "a tenth": build("tenth", seq_len=SEQ_LEN, splits={"train": 0.1, "rest": 0.9}),
+                    "all": packed,
+                }
+            )
         if "resume" in arguments.only:
-            common = {"batch_size": BATCH, "shuffle": True, "num_workers": WORKERS}
+            common = {"batch_size": BATCH, "shuffle": "blocks", "num_workers": WORKERS}
             packing = {
                 "sequence_packing": True,
                 "max_seq_len": 1024,
