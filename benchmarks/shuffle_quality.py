@@ -21,7 +21,7 @@ from torch import nn
 import raypipe
 
 VOCABULARY, SEQ_LEN, WIDTH, LAYERS, HEADS = 1024, 64, 64, 2, 2
-BATCH, STEPS, WARM_UP, RATE, EVALUATIONS, HELD_OUT_ROWS = 64, 1500, 100, 5e-3, 10, 2048
+BATCH, STEPS, WARM_UP, RATE, EVALUATIONS, HELD_OUT_ROWS = 64, 1000, 100, 5e-3, 10, 2048
 ORDERS = {"full permutation": None, 'shuffle="blocks"': "blocks", "shuffle=True": True, "no shuffle": False}
 SEEDS = (1, 2, 3)
 
@@ -126,26 +126,30 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, default=Path("build/shuffles.svg"))
     arguments, files = parse(parser, rounds=False)
     with tempfile.TemporaryDirectory() as folder:
-        data = raypipe.build(
-            files,
-            Path(folder, "tokens"),
-            tokenizer={"name": save_tokenizer(files, Path(folder, "tokenizer.json")), "eos": "<|endoftext|>"},
-            # Under concat a block is unbroken text, which is the hardest case for it.
-            packing={"strategy": "concat", "seq_len": SEQ_LEN},
-            splits={"train": 0.98, "validation": 0.02},
-            formats=["mds"],
-            unit_bytes="4MB",
-            executor="in_process",
-            progress=False,
-        )
-        print(f"{len(data['train']):,} rows, {data.stats['shards']} shards in both splits", flush=True)
-        with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
-            runs = {each: pool.submit(train, data.url, *each) for each in product(ORDERS, SEEDS)}
-            losses = {order: [runs[order, seed].result() for seed in SEEDS] for order in ORDERS}
-    header("Order", "Final loss", *(f"seed {seed}" for seed in SEEDS))
-    for order, own in losses.items():
-        row(order, spread([run[-1] for run in own], 3), *(f"{run[-1]:.3f}" for run in own))
-    draw(losses, arguments.chart)
+        tokenizer = {"name": save_tokenizer(files, Path(folder, "tokenizer.json")), "eos": "<|endoftext|>"}
+        # Under concat a block is unbroken text, which is the hardest case for it.
+        for strategy, orders in {"best_fit": list(ORDERS), "concat": list(ORDERS)[:2]}.items():
+            data = raypipe.build(
+                files,
+                Path(folder, strategy),
+                tokenizer=tokenizer,
+                packing={"strategy": strategy, "seq_len": SEQ_LEN},
+                splits={"train": 0.98, "validation": 0.02},
+                formats=["mds"],
+                unit_bytes="4MB",
+                executor="in_process",
+                progress=False,
+            )
+            with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
+                runs = {each: pool.submit(train, data.url, *each) for each in product(orders, SEEDS)}
+                losses = {order: [runs[order, seed].result() for seed in SEEDS] for order in orders}
+            header(
+                f"{strategy}, {len(data['train']):,} rows", "Final loss", *(f"seed {seed}" for seed in SEEDS)
+            )
+            for order, own in losses.items():
+                row(order, spread([run[-1] for run in own], 3), *(f"{run[-1]:.3f}" for run in own))
+            if len(orders) == len(ORDERS):
+                draw(losses, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ class LoaderConfig(StreamStorage):
     shuffle_seed: Natural = 9176
     shuffle_shards: Count = 32
     phases: Phases | None = None
-    skip: Annotated[tuple[StepRange, ...], BeforeValidator(lambda given: given or ())] = ()
+    skip: Annotated[tuple[StepRange, ...], BeforeValidator(lambda given: () if given is None else given)] = ()
     exclude: Exclude = ()
 
     num_workers: Natural = 0
@@ -194,14 +194,15 @@ class LoaderConfig(StreamStorage):
 
 
 # They belong to one reader. A dataset must not choose where its readers write, or whom they call.
-_UNSTORED = ("remote", "local", "version", "storage_options", "tokenizer", "rank", "world_size", "exclude")
+_UNSTORED = ("remote", "local", "version", "storage_options", "tokenizer", "rank", "world_size")
+_OF_ONE_RUN = ("skip", "exclude")
 
 
 def storable(settings: dict[str, Any]) -> dict[str, Any]:
     """Loader settings as a dataset keeps them for defaults. Raises ValueError if they are unfit."""
     stored = LoaderConfig.checked(settings).model_dump(exclude_unset=True)
     streams = (stored.get("streams") or {}).values()
-    for key in (*_UNSTORED, "split"):
+    for key in (*_UNSTORED, *_OF_ONE_RUN, "split"):
         if key in stored or (key != "split" and any(key in stream for stream in streams)):
             raise ValueError(f"{key} cannot be stored with a dataset. Give it to the loader.")
     return stored

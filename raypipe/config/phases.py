@@ -1,5 +1,6 @@
 """The settings of a long run: its phases, and the steps that it skips. docs/long-runs.md describes them."""
 
+from collections.abc import Sized
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -57,7 +58,7 @@ def _only_last_is_open(phases: list[PhaseConfig]) -> list[PhaseConfig]:
 def _pair(given: Any) -> Any:
     if isinstance(given, range) and given.step == 1:
         return given.start, given.stop
-    if not (isinstance(given, list | tuple) and len(given) == 2):
+    if not (isinstance(given, Sized) and not isinstance(given, str) and len(given) == 2):
         raise ValueError("expected a first step and the step to go on at, as in skip=[(5200, 5400)]")
     return given
 

@@ -9,7 +9,9 @@ from raypipe.display.words import plural
 def step_text(step: Mapping[str, Any]) -> str:
     lines = [f"Step {step['step']:,} of epoch {step['epoch']}: {plural(len(step['rows']), 'stored row')}"]
     for row in step["rows"]:
-        lines += ["", f"=== stream {row['stream']}, row {row['row']:,} of {row['shard']} ==="]
+        batch = f"rank {row['rank']}'s" if "rank" in row else "the global"
+        stored = f"stream {row['stream']}, row {row['row']:,} of {row['shard']}"
+        lines += ["", f"=== row {row['batch_row']} of {batch} batch: {stored} ==="]
         for document in row["documents"]:
             origin = f"{document['id']}, from {document['file']}, record {document['record']}"
             lines += [

@@ -49,7 +49,7 @@ class Loader:
         self._moves = self._passes = 0
 
     def _adopt(self, plan: plans.Plan) -> None:
-        self._leases = _leased([*self._streams, *plan.streams], self._leases)
+        self._leases = _leased(plan.streams, self._leases)
         self._batcher = Batcher(plan.catalog, self._config, self._shape, self._world_size)
         self._plan = plan
         self._kept: dict[int, PendingShard] = {}

@@ -1,5 +1,7 @@
 """The blocks that a rank has fetched. Each is asked for ahead of its first step and let go after its last."""
 
+import contextlib
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ from raypipe.loader.sampling.blocks.plan import BlockPlan
 from raypipe.loader.sampling.steps import FetchedStep, TrainingStep
 
 _THREADS = 32
+_SLOW_SECONDS, _THREADED_AFTER_SLOW = 0.002, 32
 _GROWTH = 4  # steps further ahead with each step, so that the first batch has the network to itself
 
 
@@ -34,6 +37,7 @@ class OpenBlocks:
     def __init__(self, plan: BlockPlan) -> None:
         self._reads, self._shards = plan.reads, plan.catalog.shards
         self._pool = ThreadPoolExecutor(_THREADS, "raypipe-fetch")
+        self._threaded = 0  # how many more local reads go to the threads
 
     def jobs(self, steps: Iterable[TrainingStep], max_rows: float, max_steps: float) -> Iterator[Job]:
         """One for each step, while the blocks of so many later rows or steps are on their way."""
@@ -70,12 +74,23 @@ class OpenBlocks:
             for step, count, opened, closed in zip(span, sizes, opening, closing, strict=True):
                 size, start, stop = 0, stop, stop + count
                 for task in opened:
-                    pending[task] = _Pending(self._pool.submit(plan.tasks[task]).result)
+                    pending[task] = self._start(plan.tasks[task], plan.shards[task])
                     size += plan.bytes[task]
                 own = list(map(pending.__getitem__, plan.task_of[start:stop].tolist()))
                 for task in closed:
                     del pending[task]
                 yield partial(self._fetched, step, own, plan.offsets[start:stop].tolist()), count, size
+
+    def _start(self, task: Callable[[], Any], shard: int) -> _Pending:
+        """From the page cache a block comes sooner than a thread does. A disk that is slow gets threads."""
+        self._threaded -= 1
+        if self._threaded < 0 and self._shards[shard][0].folder.is_local:
+            started, pending = time.perf_counter(), _Pending(task)
+            with contextlib.suppress(Exception):  # it comes again, at the batch that it concerns
+                pending.wait()
+            self._threaded = _THREADED_AFTER_SLOW if time.perf_counter() - started > _SLOW_SECONDS else 0
+            return pending
+        return _Pending(self._pool.submit(task).result)
 
     def _fetched(self, step: TrainingStep, pending: list[_Pending], offsets: list[int]) -> FetchedStep:
         return self._reads.fetched(step, [each.result or each.wait() for each in pending], offsets)

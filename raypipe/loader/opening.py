@@ -54,7 +54,7 @@ class Opener:
                 raise ConfigError(f"The loader defaults of {own.store.root}: {error}") from None
             is_other_mix = config.streams or own.source or (own.split or "train") != "train"
             for key in stored.keys() - config.model_fields_set:
-                if is_other_mix and key in ("streams", "epoch_size", "phases", "skip"):
+                if is_other_mix and key in ("streams", "epoch_size", "phases"):
                     continue
                 if found.setdefault(key, stored[key]) != stored[key]:
                     raise ConfigError(f"The streams' datasets store different defaults for {key}. Set it.")

@@ -46,7 +46,7 @@ def restored(plan: Plan, given: Any, streams: Sequence[Stream], allow_changes: b
     saved = parse(given)
     if isinstance(saved, BlockState) and isinstance(plan, BlockPlan):
         if not allow_changes:
-            return restoring.unchanged(saved, plan), saved.cursor
+            return restoring.unchanged(saved, plan), restoring.cursor_of(saved)
         if any(map(operator.is_not, streams, plan.streams)):
             plan = BlockPlan(streams, plan.config, plan.world_size)
         return restoring.with_changes(saved, plan, lambda: reopened(saved, streams))

@@ -81,7 +81,8 @@ def step_text(saved: Any, url: str | None, step: int, epoch: int | None) -> dict
         row["documents"] = [
             document | {"text": text} for document, text in zip(documents, texts, strict=True)
         ]
-        return {key: value for key, value in row.items() if key not in ("rank", "batch_row")}
+        # A state does not know among how many ranks a global batch was divided, unless max_tokens made it.
+        return row if state.world_size else {key: value for key, value in row.items() if key != "rank"}
 
     samples = [sample for each in steps for sample in each.samples[:, : ROW + 1].tolist()]
     rows = zip(tracing.explain(plan.catalog, steps), samples, strict=True)

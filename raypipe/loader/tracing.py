@@ -64,8 +64,8 @@ def _documents(stream: Stream) -> Documents:
     return Documents(Store(stream.folder), stream.version)
 
 
-def _search(catalog: Catalog, wanted: IdList, feature: str) -> Iterator[Hit]:
-    """Shards go by their numbers in the catalog. Other tools' MDS has no ids."""
+def _search(catalog: Catalog, wanted: IdList, feature: str, keeps: bool = False) -> Iterator[Hit]:
+    """Shards go by their numbers in the catalog. With `keeps`, a node's ranks search only once."""
     if not any(stream.version for stream in catalog.streams):
         raise ConfigError(f"{feature} needs a raypipe dataset. Other tools' MDS has no ids of documents.")
     for stream, first in zip(catalog.streams, catalog.first_shards.tolist(), strict=False):
@@ -85,7 +85,7 @@ def _search(catalog: Catalog, wanted: IdList, feature: str) -> Iterator[Hit]:
         name = fingerprint(
             ["ids", wanted.fingerprint, units, [(each.origins, each.formats) for each in shards]]
         )
-        for hit in msgspec.json.decode(remembered(name, None, search), type=list[Hit]):
+        for hit in msgspec.json.decode(remembered(name, None, search) if keeps else search(), type=list[Hit]):
             yield hit._replace(shard=first + hit.shard)
 
 
@@ -94,12 +94,14 @@ def excluded_pieces(catalog: Catalog, config: LoaderConfig) -> Excluded:
     wanted = read_ids(given, shared_options(given, options)) if isinstance(given, str) else IdList(given)
     found: Excluded = defaultdict(list)
     missing = set(wanted.ids.to_pylist())
-    for hit in _search(catalog, wanted, "exclude") if wanted else ():
+    for hit in _search(catalog, wanted, "exclude", keeps=True) if wanted else ():
         found[hit.shard, hit.row].append(hit.piece)
         missing.discard(hit.id)
     if missing:
+        versions = ", ".join(sorted({str(each.version_number) for each in catalog.streams if each.version}))
         log.warning(
-            "exclude: no stream has %d of its %d ids, such as %r.", len(missing), len(wanted), min(missing)
+            "exclude: no stream has %d of its %d ids, such as %r, in version %s.",
+            *(len(missing), len(wanted), min(missing), versions),
         )
     return dict(found)
 
@@ -108,11 +110,26 @@ def find(plan: BlockPlan, now: Cursor, epoch: int, ids: Iterable[str]) -> list[d
     if not (wanted := IdList(ids)):
         return []
     held: dict[int, dict[tuple[int, int], set[str]]] = defaultdict(lambda: defaultdict(set))
+    start, earlier_steps, unplaced = plan.layout.start, plan.schedule.earlier_steps(epoch), set()
     for name, shard, row in dict.fromkeys(hit[:3] for hit in _search(plan.catalog, wanted, "find")):
-        for step in plan.steps_with(now, epoch, shard, row):
+        for step in (steps := set(plan.steps_with(now, epoch, shard, row))):
             held[step][shard, row].add(name)
+        unplaced |= set() if steps else {name}
+    if unplaced and (epoch, 0) < (start.epoch, start.step):
+        log.warning(
+            "find: %r may have come before the run was changed, at step %d of epoch %d. A state from before "
+            "that can tell.",
+            *(min(unplaced), start.step, start.epoch),
+        )
     return [
-        {"id": name, "epoch": epoch, "step": step, **place, **plan.catalog.describe(shard, row)}
+        {
+            "id": name,
+            "epoch": epoch,
+            "step": step,
+            "global_step": None if plan.config.max_tokens else earlier_steps + step,
+        }
+        | place
+        | plan.catalog.describe(shard, row)
         | {"skipped": plan.schedule.is_skipped(epoch, step)}
         for step, own in sorted(held.items())
         for shard, row, place in _rows(plan.at(now, epoch, step))

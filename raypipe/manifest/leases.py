@@ -63,7 +63,8 @@ def _renew(store: Store, number: int, file: Location, released: threading.Event)
     renewed = time.time()
     while not released.wait(EXPIRY_SECONDS / _RENEWALS):
         try:
-            file.write(b"held")
+            if (store.root / layout.version(number)).info():  # or a deleted dataset's folder would come back
+                file.write(b"held")
             renewed = time.time()
         except StorageError as error:
             if time.time() - renewed > EXPIRY_SECONDS / 2:

@@ -28,7 +28,10 @@ def mapped(path: str | Path) -> ShardBytes:
 
 
 def remembered(name: str, size: int | None, find: Callable[[], bytes]) -> bytes:
-    """What takes time to find is found once a node, if its home can be written to."""
+    """What takes time to find is found once a node, if its home can be written to.
+
+    Names that begin alike share a lock. So if `find` calls this too, the two kinds must begin differently.
+    """
     folder = os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "raypipe/lengths"
     )
@@ -37,7 +40,7 @@ def remembered(name: str, size: int | None, find: Callable[[], bytes]) -> bytes:
         with contextlib.suppress(ConfigError, OSError):
             stack.enter_context((kept := Cache([folder], None)).claim(folder, name))
             cache = kept
-        if cache and (data := cache.read(folder, name)) is not None and size in (None, len(data)):
+        if cache and (data := cache.read(folder, name)) and size in (None, len(data)):
             return bytes(data)
         found = find()
         if cache:

@@ -43,7 +43,7 @@ def naming(stream: Stream, shard: StreamShard) -> Iterator[None]:
         yield
     except MissingFileError as error:
         advice = ". If gc took it, pin the version for as long as a run needs it." * bool(stream.version)
-        raise MissingFileError(f"{error}{advice}") from error
+        raise MissingFileError(str(error).removesuffix(advice) + advice) from error
     except (RaypipeError, MemoryError):
         raise
     except Exception as error:

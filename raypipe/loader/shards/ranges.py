@@ -198,6 +198,8 @@ class RangeReader:
                         start, stop, config.download_retry, config.download_timeout
                     )
                 )
+        if len(data) > stop - start:  # a web server may answer with the whole file
+            data = data[start:stop]
         if len(data) != stop - start:
             raise _damaged(
                 stream, shard, "it is cut off" if path == shard.raw.basename else f"{path} is cut off"
@@ -243,8 +245,8 @@ def warn_of_costs(stream: Stream) -> None:
     large = [shard for shard in stream.shards if shard.raw.bytes > _SMALL_FILE_BYTES]
     if any(shard.archive or shard.raw.basename.endswith(".parquet") for shard in large):
         log.warning(
-            '%s is compressed, so shuffle="blocks" reads many times the bytes that it trains on. '
-            "Plain MDS is made for it: build with formats=mds and no compression.",
+            '%s has only Parquet or compressed MDS, so shuffle="blocks" reads many times the bytes that it '
+            "trains on. Build it with uncompressed MDS too.",
             stream.folder,
         )
     if any(shard.record and not (shard.record.checksums or _is_read_whole(stream, shard)) for shard in large):

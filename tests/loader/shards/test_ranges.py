@@ -4,6 +4,8 @@ import json
 import random
 import shutil
 import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import pytest
@@ -142,3 +144,16 @@ def test_a_request_that_hangs_is_sent_again():
     released.set()
     with pytest.raises(ZeroDivisionError):
         hedging.run(lambda: 1 / 0)
+
+
+def test_a_web_server_that_knows_no_ranges(tmp_path):
+    library.write_mds(tmp_path, library.token_shards(range(10, 40)))
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            found = steps(blocks(f"http://127.0.0.1:{server.server_port}", batch_size=8))
+        finally:
+            server.shutdown()
+    assert found == steps(blocks(tmp_path, batch_size=8))

@@ -91,13 +91,27 @@ def _as_it_was(
         is_there = split in version.splits and source.name in version.sources
         if is_there and fits(before := own_shards(store, version, split, source.name)):
             return before
-    if (source.url, source.stream) == (str(stream.folder), stream.name):
+    if source.url == str(stream.folder):
         lost = f"its version {source.version} is gone" if source.version else "its earlier index is gone"
-        raise ConfigError(
+        cause = (
             f"Shards of {stream.folder} have been replaced since the state was saved, and {lost}, so the "
-            f'rows that were seen are not known. To read the stream "{stream.name}" afresh, rename it.'
+            "rows that were seen are not known."
         )
+        if stream.name in (source.stream, source.name, "default"):  # names that nobody chose for this
+            raise ConfigError(
+                f'{cause} To read it afresh, give the stream "{stream.name}" a new name in streams.'
+            )
+        log.warning('%s The stream "%s" starts afresh, and may repeat them.', cause, stream.name)
     return None
+
+
+def reseeded(source: SourceLayout, seed: int) -> SourceLayout:
+    """What is left is in random order already. To start at a random place in it brings other rows next."""
+    sets = [
+        replace(each, first=stored_seed(seed, each.seed) % -(-each.size // each.block) * each.block)
+        for each in source.sets
+    ]
+    return replace(source, sets=sets)
 
 
 def carried(old: SourceLayout, before: SourceRows, now: SourceRows, fresh: SourceLayout) -> SourceLayout:
@@ -136,7 +150,7 @@ def _warn(source: SourceLayout, gone: int, seen: int, new: int, rows: str) -> No
     log.warning(
         'Version %s of %s has repacked or removed %s %s of the source "%s", of which %s had been seen. %s',
         *(source.version, source.url, f"{gone:,}", rows, source.name, f"{seen:,}"),
-        follows if new and seen else "No row is repeated for that.",
+        follows if new and seen else "No row is repeated for that, unless they come back.",
     )
 
 

@@ -28,6 +28,7 @@ class ShardSet(Struct, frozen=True, omit_defaults=True):
     ]  # start and stop in that line, and the shift to the source's today
     left: Natural  # the rows that are still there and not done
     done: str = ""  # Intervals in the shuffled line
+    first: Natural = 0  # where in the shuffled line its order starts, to go round from there
     taken: str = ""  # Intervals among those that are left, seen since. Only a removed source has any
 
 
@@ -66,6 +67,7 @@ class Start(Struct, frozen=True, omit_defaults=True):
 class Layout(Struct, frozen=True, omit_defaults=True):
     start: Start
     seed: Natural
+    lanes: Count  # at least, in a window
     lane_rows: Count
     streams: list[list[SourceLayout]]
     first: list[Phase]  # the rest of the epoch that it starts in

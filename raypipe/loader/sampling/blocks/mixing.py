@@ -12,13 +12,13 @@ from itertools import accumulate
 import numpy as np
 
 from raypipe.hashing import seed_of
-from raypipe.loader.sampling.blocks.layout import Phase
+from raypipe.loader.sampling.blocks.layout import Layout, Phase
 from raypipe.rows import Ints, offsets_of, positions_within
 from raypipe.shares import dealt
 
 ENDLESS = 2**60  # the rows of an open-ended phase
 
-_MIN_LANES = (32, 64, 128, 256)  # in the first windows and all later ones. Few make for a quick start
+_FIRST_LANES = (32, 64, 128, 256, 512)  # in an epoch's first windows, since few make for a quick start
 _MAX_STREAMS_A_SLOT = 4  # up to so many streams, even a rank with one slot has a lane for each
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -71,12 +71,13 @@ class Window:
 
 
 class Mix:
-    def __init__(self, phase: Phase, lane_rows: int, seed: int) -> None:
+    def __init__(self, phase: Phase, layout: Layout, seed: int, is_first: bool) -> None:
         self.rows = ENDLESS if phase.rows is None else phase.rows
         self.global_batch, self.shares, self._seed = phase.global_batch, phase.shares, seed
         streams = min(_MAX_STREAMS_A_SLOT, sum(map(bool, phase.shares)))
-        self._lanes = [max(streams, -(-least // phase.global_batch)) for least in _MIN_LANES]
-        self._sizes = [count * phase.global_batch * lane_rows for count in self._lanes]
+        stages = [*(count for count in _FIRST_LANES if is_first and count < layout.lanes), layout.lanes]
+        self._lanes = [max(streams, -(-least // phase.global_batch)) for least in stages]
+        self._sizes = [count * phase.global_batch * layout.lane_rows for count in self._lanes]
         self._starts = list(accumulate(self._sizes[:-1], initial=0))
 
     @property

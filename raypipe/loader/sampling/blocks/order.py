@@ -31,7 +31,8 @@ class EpochOrder:
         self.epoch, self.passes = epoch, [Passes(sources) for sources in layout.streams]
         phases = [] if later < 0 else layout.later if later else layout.first
         self.mixes = [
-            Mix(phase, layout.lane_rows, seed_of(layout.seed, epoch, at)) for at, phase in enumerate(phases)
+            Mix(phase, layout, seed_of(layout.seed, epoch, at), not any(each.rows for each in phases[:at]))
+            for at, phase in enumerate(phases)
         ]
         # Where each phase starts, and where the last ends.
         self.positions = list(

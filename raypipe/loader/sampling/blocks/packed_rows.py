@@ -60,7 +60,7 @@ class PackedRows:
                 cut = (each.astype(np.int64).clip(1, self._width) for each in lengths)
                 return b"".join(method(each, self._width).astype("<u4").tobytes() for each in cut)
 
-            table = np.frombuffer(remembered(fingerprint(["groups", names, settings]), None, measure), "<u4")
+            table = np.frombuffer(remembered("g" + fingerprint([names, settings]), None, measure), "<u4")
             for number in measured:
                 self._measured[number], table = np.split(table, [1 + -(-int(table[0]) // GROUP_ROWS)])
         return np.array([self._rows(number) for number in shards], np.int64)

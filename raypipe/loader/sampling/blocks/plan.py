@@ -26,10 +26,11 @@ from raypipe.loader.sampling.plan import check_lengths
 from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.shards.ranges import RangeReader
-from raypipe.loader.shards.streams import Stream
+from raypipe.loader.shards.streams import Stream, log
 from raypipe.shares import dealt
 
-_MIN_LANE_ROWS = 16
+_MIN_LANE_ROWS, _MIN_LANES, _MAX_LANES = 16, 256, 1024
+_WINDOW_TOKENS = 1 << 24
 
 
 class EndlessError(ConfigError, TypeError):
@@ -69,10 +70,19 @@ class BlockPlan:
         first = later = self.planner.whole_epoch()
         if not self.config.phases:
             first = self.planner.warmed_up(later[0].shares, 0)
-        block = max((source.block for own in streams for source in own), default=1)
+        lanes = self._lanes([source for own in streams for source in own])
+        return Layout(Start(), stored_seed(self.config.shuffle_seed), *lanes, streams, first, later)
+
+    def _lanes(self, sources: list[SourceLayout]) -> tuple[int, int]:
+        """How many a window has, and their rows. More lanes mix better, and small ones take little memory."""
+        block = max((source.block for source in sources), default=1)
         # Where two lanes meet within a group of packed rows, both ranks read it. So those lanes are longer.
-        lane_rows = max(_MIN_LANE_ROWS, min(MAX_PACKED_BLOCK_ROWS, 8 * block) if self._packed else block)
-        return Layout(Start(), stored_seed(self.config.shuffle_seed), lane_rows, streams, first, later)
+        rows = max(_MIN_LANE_ROWS, min(MAX_PACKED_BLOCK_ROWS, 8 * block) if self._packed else block)
+        lane_tokens = rows * max([1, *(source.row_tokens for source in sources)])
+        most = min(
+            _MAX_LANES, int(_WINDOW_TOKENS / lane_tokens), sum(source.rows for source in sources) // rows
+        )
+        return max(_MIN_LANES, most), rows
 
     def _fresh(self, stream: Stream, rows: SourceRows) -> SourceLayout:
         source = SourceLayout(
@@ -138,7 +148,8 @@ class BlockPlan:
         return Cursor(epoch, 0, self.schedule.order(epoch).size)
 
     def start_of(self, epoch: int) -> Cursor:
-        order = self.schedule.order(epoch)
+        if not (order := self.schedule.order(epoch)).mixes:
+            log.warning("Epoch %d was over when the run was last changed, so it has no batches now.", epoch)
         return Cursor(epoch, order.steps[0], order.positions[0])
 
     def counts(self, start: Cursor) -> dict[str, int]:

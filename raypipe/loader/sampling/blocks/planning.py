@@ -82,16 +82,13 @@ class Planner:
             )
         return phases
 
-    def rest_of_epoch(self, left: list[int], drawn: list[int], done: int, is_same_mix: bool) -> list[int]:
-        """Each stream's rows after a change, from those left in its pass and those it has given in the epoch.
-
-        `done` counts the streams that were removed too.
-        """
+    def rest_of_epoch(self, left: list[int], drawn: list[int], is_same_mix: bool) -> list[int]:
+        """Each stream's rows after a change, from those left in its pass and those it gave in the epoch."""
         shares, kinds = self._epoch_shares, {kind for own in self._streams for kind in own.config.weights}
         if not (kinds or self._config.epoch_size):
             return left
-        if (kinds <= set(RELATIVE_WEIGHTS) and not is_same_mix) or done >= sum(shares):
-            return apportion(sum(shares) - done % sum(shares), shares)
+        if kinds <= set(RELATIVE_WEIGHTS) and not is_same_mix:
+            return apportion(max(0, sum(shares) - sum(drawn)), shares)
         return [max(0, share - count) for share, count in zip(shares, drawn, strict=True)]
 
     def warmed_up(self, shares: list[int], tokens: float) -> list[Phase]:

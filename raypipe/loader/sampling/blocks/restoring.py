@@ -17,7 +17,7 @@ from raypipe.loader.sampling.blocks.samples import Samples
 from raypipe.loader.sampling.blocks.schedule import BlockSchedule
 from raypipe.loader.sampling.blocks.state import BlockState
 from raypipe.loader.sampling.steps import Cursor
-from raypipe.loader.shards.streams import Stream
+from raypipe.loader.shards.streams import Stream, log
 
 _ADVICE = " To go on with the change, without repeating or losing a row, pass allow_changes=True."
 _WEIGHTS = "weights in rows an epoch"
@@ -39,6 +39,14 @@ def as_saved(
         for stream, own in zip(streams, state.layout.streams, strict=True)
     ]
     return plan.following(replace(state.layout, streams=sources))
+
+
+def cursor_of(state: BlockState) -> Cursor:
+    """A run in phases that has ended resumes at its end, and does not begin again."""
+    if "phases" in state.settings and state.epoch > state.layout.start.epoch and not state.position:
+        finished = EpochOrder(state.layout, state.epoch - 1)
+        return Cursor(finished.epoch, finished.steps[-1], finished.size)
+    return state.cursor
 
 
 def unchanged(state: BlockState, plan: BlockPlan) -> BlockPlan:
@@ -68,20 +76,12 @@ def with_changes(
 ) -> tuple[BlockPlan, Cursor]:
     """`reopened` gives the plan that the state was saved under. Only grouping needs its data."""
     _check_packing(state, plan)
-    config, old, cursor = plan.config, state.layout, state.cursor
+    config, old, cursor = plan.config, state.layout, cursor_of(state)
     is_same_data = [each.fingerprint for each in state.streams] == [each.fingerprint for each in plan.streams]
     if is_same_data and state.settings == plan.settings:
         return as_saved(state, plan.streams, config, plan.world_size), cursor
 
     had_phases = "phases" in state.settings
-    if (
-        had_phases
-        and config.phases
-        and cursor.epoch > old.start.epoch
-        and not (cursor.position or cursor.row)
-    ):
-        finished = EpochOrder(old, cursor.epoch - 1)  # new phases extend a run that has ended
-        cursor = Cursor(finished.epoch, finished.steps[-1], finished.size)
     order = EpochOrder(old, cursor.epoch)
     seen = (
         reopened().schedule.seen(cursor)
@@ -90,8 +90,8 @@ def with_changes(
     )
     earlier = changes.progress(old, order, *seen)
     start = _start(state, cursor, order, seen[0] + len(seen[1]), config)
-    if config.phases and not had_phases:  # then all that came before is one run
-        earlier = [replace(source, drawn=source.given) for source in earlier]
+    if had_phases != bool(config.phases):  # to phases, all before is their run. From them, an epoch begins
+        earlier = [replace(source, drawn=0 if had_phases else source.given) for source in earlier]
 
     matches, removed = changes.matches(earlier, plan.streams, config.sequence_packing)
     keeps_whole = [[match.source.keeps_whole if match else None for match in own] for own in matches]
@@ -106,10 +106,29 @@ def with_changes(
         ]
         for at, own in enumerate(matches)
     ]
+    if state.settings.get("shuffle_seed") != config.shuffle_seed:
+        streams = [[changes.reseeded(source, fresh.seed) for source in own] for own in streams]
     first = _rest(state, plan, start, streams, removed)
     seed = stored_seed(fresh.seed, start.epoch, start.position)
-    layout = Layout(start, seed, fresh.lane_rows, streams, first, fresh.later, removed)
+    layout = Layout(start, seed, fresh.lanes, fresh.lane_rows, streams, first, fresh.later, removed)
+    _warn_of_surprises(layout, config, any(map(any, matches)))
     return plan.following(layout), plan.start_of(start.epoch)
+
+
+def _warn_of_surprises(layout: Layout, config: LoaderConfig, knows_any_source: bool) -> None:
+    step = layout.start.earlier_steps + layout.start.step
+    if not knows_any_source:
+        log.warning(
+            "None of the loader's data is in the state. Every stream starts afresh, at step %d.", step
+        )
+    if any(stop > step for _, stop in config.skip):
+        log.warning(
+            "The change gives the steps from %d on other rows, so skip does not leave out those that these "
+            "steps held before. To avoid those, make the change after the skipped steps, or use exclude.",
+            step,
+        )
+    if config.phases and all(phase.rows == 0 for phase in layout.first):
+        log.warning("Every phase is over at step %d. Their ends count from the start of the run.", step)
 
 
 def _start(state: BlockState, cursor: Cursor, order: EpochOrder, seen: int, config: LoaderConfig) -> Start:
@@ -148,4 +167,4 @@ def _rest(
         return planner.phases(start.step, tokens)
     left, drawn = [Passes(own).left for own in streams], [sum(each.drawn for each in own) for own in streams]
     is_same_mix = state.settings.get(_WEIGHTS) == plan.settings[_WEIGHTS]
-    return planner.warmed_up(planner.rest_of_epoch(left, drawn, start.position, is_same_mix), tokens)
+    return planner.warmed_up(planner.rest_of_epoch(left, drawn, is_same_mix), tokens)

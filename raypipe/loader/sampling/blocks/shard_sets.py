@@ -29,6 +29,7 @@ class SetOrder:
         self._holes = Intervals.decode(shard_set.done) if shard_set.done else _NONE
         if shard_set.runs != [(0, self._blocks * self._block, 0)] or source.rows < source.starts[-1]:
             self._holes |= self._absent(source)
+        self._offset = int(self._holes.count_outside(shard_set.first)) if shard_set.first else 0
 
     def _absent(self, source: SourceRows) -> Intervals:
         ends = source.starts[:-1] + source.sizes
@@ -45,18 +46,23 @@ class SetOrder:
 
     def places(self, ranks: Ints) -> Ints:
         """Where in the source's line the rows are that stand at some ranks in the order."""
-        own = self._moved(self._holes.nth_outside(ranks), inverse=False)
+        own = self._moved(self._holes.nth_outside((ranks + self._offset) % self.left), inverse=False)
         return own + self._shifts[np.searchsorted(self._starts, own, "right") - 1]
 
     def ranks(self, places: Ints) -> Ints:
         """The inverse of `places`, with -1 for a row that is not among those left."""
         own = self._in_set(places)
         moved = self._moved(own.clip(0), inverse=True)
-        return np.where((own < 0) | self._holes.contains(moved), -1, self._holes.count_outside(moved))
+        ranks = (self._holes.count_outside(moved) - self._offset) % self.left
+        return np.where((own < 0) | self._holes.contains(moved), -1, ranks)
 
     def settled(self) -> ShardSet:
         """With the rows that were taken counted as done."""
-        taken = Intervals.decode(self._set.taken)
+        taken, left = Intervals.decode(self._set.taken), self.left
+        starts, stops = (
+            np.append(each + self._offset, each + self._offset - left) for each in (taken.starts, taken.stops)
+        )
+        taken = Intervals.of(starts.clip(0, left), stops.clip(0, left))
         seen = Intervals.of(
             self._holes.nth_outside(taken.starts), self._holes.nth_outside(taken.stops - 1) + 1
         )

@@ -175,8 +175,50 @@ def test_repacked_rows_are_reported(tmp_path, caplog, cli):
     assert set(before) & set(after) == again - {49} and set(before + after) >= set(range(10, 70)) - {49}
     del loader
     assert cli("gc", url, "--keep", 1, "--yes")[0] == 0
-    with pytest.raises(raypipe.ConfigError, match="its version 1 is gone"):
-        resumed(state, url, batch_size=10)
+    for settings in ({}, {"phases": [{"weights": {"web": 1}}]}):
+        with pytest.raises(raypipe.ConfigError, match="its version 1 is gone"):
+            resumed(state, url, batch_size=10, **settings)
+    assert len(flat(steps(resumed(state, url, streams={"anew": {"source": "web"}})))) == 59
+    assert '"anew" starts afresh' in caplog.text
+
+
+def test_another_seed_brings_other_rows_next(many):
+    loader = blocks(many, batch_size=64)
+    steps(loader, 3)
+    same, other = (
+        {
+            (row["shard"], row["row"])
+            for step in range(3, 9)
+            for row in resumed(saved(loader), many, batch_size=64, shuffle_seed=seed).explain(step)
+        }
+        for seed in (9176, 1)
+    )
+    assert len(same) == len(other) == 384 and not same & other
+
+
+def test_a_change_warns_of_what_it_may_not_have_meant(numbered, large, caplog):
+    loader = blocks(numbered, batch_size=8)
+    steps(loader, 2)
+    state, name = saved(loader), loader.explain(1)[0]["documents"][0]["id"]
+    assert loader.find(name)[0]["global_step"] == 1
+    assert resumed(state, numbered, batch_size=8, skip=[(3, 5)]) and not caplog.text
+    assert not resumed(state, numbered, batch_size=4, skip=[(3, 5)]).find(name)
+    assert not list(resumed(state, large, phases=[{"until_step": 2}]))
+    for warning in (
+        "skip does not leave out",
+        "may have come before",
+        "starts afresh",
+        "Every phase is over",
+    ):
+        assert warning in caplog.text
+
+
+@pytest.mark.parametrize("change", [{}, {"shuffle_seed": 1}])
+def test_a_run_that_has_ended_resumes_at_its_end(numbered, change):
+    loader = blocks(numbered, phases=[{"until_step": 5}])
+    steps(loader)
+    later = resumed(saved(loader), numbered, bool(change), phases=[{"until_step": 5}], **change)
+    assert (len(steps(later)), later.epoch, len(steps(later))) == (0, 1, 5)
 
 
 @pytest.mark.parametrize(
