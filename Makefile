@@ -39,6 +39,8 @@ bench: install-bench
 	$(BIN)/python benchmarks/gopher_agreement.py "$(CORPUS)" --peer-python .venv-bench/bin/python
 	$(BIN)/python benchmarks/small_build.py "$(CORPUS)"
 	$(BIN)/python benchmarks/loader_speed.py "$(CORPUS)" --peer-python .venv-mosaic/bin/python
+	$(BIN)/python benchmarks/loader_reads.py "$(CORPUS)"
+	$(BIN)/python benchmarks/shuffle_quality.py "$(CORPUS)"
 	$(BIN)/python benchmarks/lengths_speed.py "$(CORPUS)"
 	$(BIN)/python benchmarks/repacking.py "$(CORPUS)"
 

@@ -1,5 +1,6 @@
 """Work done ahead by threads, delivered in order."""
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# It gets one result. The caller's time counts, and this takes a fraction of that of a Future.
+# It gets one result at a time. The caller's time counts, and this takes a fraction of that of a Future.
 _Slot = SimpleQueue[Any]
 
 _END = object()
@@ -38,53 +39,80 @@ def prefetched(
     raises TimeoutError. After each result the caller has the interpreter to itself for `head_start`
     seconds, or for a tenth of its own step if that is less.
     """
-    orders: SimpleQueue[tuple[_Slot, float] | None] = SimpleQueue()
-    workers, closed = ThreadPoolExecutor(threads, "raypipe"), threading.Event()
-    slots, step = deque(_Slot() for _ in range(depth)), 0.0
-    timeout = timeout and min(timeout, threading.TIMEOUT_MAX / 2)
-    for slot in slots:
-        orders.put((slot, 0))
-    arguments = [work, iter(items), orders, workers, closed]
-    threading.Thread(target=_take, args=arguments, name="raypipe_items", daemon=True).start()
+    slots, feeder = deque(_Slot() for _ in range(depth)), _Feeder(threads, head_start)
+    orders, timeout = feeder.orders, timeout and min(timeout, threading.TIMEOUT_MAX / 2)
+    orders.extend((slot, 0.0, 0.0, None) for slot in slots)
+    threading.Thread(target=feeder.run, args=[work, iter(items)], name="raypipe_items", daemon=True).start()
+    step, earlier = 0.0, None
     try:
-        while (result := slots[0].get(True, timeout)) is not _END:
+        while True:
+            if orders:
+                feeder.alarm.put(None)
+            if (result := slots[0].get(True, timeout)) is _END:
+                return
             if type(result) is _Failure:
                 raise result.errors.pop()
-            orders.put((slots[0], step / 10 if step < 10 * head_start else head_start))
+            orders.append((slots[0], left_at := time.perf_counter(), step, earlier))
+            if feeder.is_idle:
+                feeder.alarm.put(None)
             slots.rotate(-1)
-            left_at = time.perf_counter()
+            earlier = result if head_start else None
             yield result
             step = time.perf_counter() - left_at
     except Empty:
         raise TimeoutError from None
     finally:
-        closed.set()
-        orders.put(None)
-        workers.shutdown(wait=False, cancel_futures=True)
+        feeder.close()
 
 
-def _take(
-    work: Callable[[Any], Any],
-    items: Iterator[Any],
-    orders: "SimpleQueue[tuple[_Slot, float] | None]",
-    workers: ThreadPoolExecutor,
-    closed: threading.Event,
-) -> None:
-    while order := orders.get():
-        slot, delay = order
-        if delay > _MIN_SLEEP:
-            time.sleep(delay)
-        if closed.is_set():
-            return
-        try:
-            if (item := next(items, _END)) is _END:
-                slot.put(_END)
+class _Feeder:
+    """Has a slot filled again for each order: the slot, the time, the caller's last step and its last result.
+
+    That result is freed here, and a caller with a head start need not even wake this thread, which wakes by
+    itself when the next order is due. Each of the two would cost a trainer as much as the rest of its wait.
+    """
+
+    def __init__(self, threads: int, head_start: float) -> None:
+        self.orders: deque[tuple[_Slot, float, float, Any]] = deque()
+        self.alarm, self.is_idle, self._is_closed = _Slot(), False, False
+        self._workers, self._head_start = ThreadPoolExecutor(threads, "raypipe"), head_start
+
+    def run(self, work: Callable[[Any], Any], items: Iterator[Any]) -> None:
+        due = 0.0
+        while self._wait(due):
+            slot, ordered_at, step = self.orders[0][:3]
+            delay = min(self._head_start, step / 10)
+            if (left := ordered_at + delay - time.perf_counter()) > _MIN_SLEEP:
+                time.sleep(left)
+            self.orders.popleft()
+            due = ordered_at + step + delay if delay > _MIN_SLEEP else 0
+            if self._is_closed or not self._feed(slot, work, items):
                 return
-            workers.submit(_fill, slot, work, item)
+
+    def _wait(self, due: float) -> bool:
+        """For an order. False if none will come."""
+        while not (self.orders or self._is_closed):
+            self.is_idle = (left := due - time.perf_counter()) <= 0
+            if not self.orders:  # one may have come before the caller could see that this thread is idle
+                with contextlib.suppress(Empty):
+                    self.alarm.get(timeout=None if self.is_idle else left)
+        self.is_idle = False
+        return not self._is_closed
+
+    def _feed(self, slot: _Slot, work: Callable[[Any], Any], items: Iterator[Any]) -> bool:
+        try:
+            if (item := next(items, _END)) is not _END:
+                self._workers.submit(_fill, slot, work, item)
+                return True
+            slot.put(_END)
         except BaseException as error:
             slot.put(_Failure(error))
-            return
-        del item
+        return False
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.alarm.put(None)
+        self._workers.shutdown(wait=False, cancel_futures=True)
 
 
 def _fill(slot: _Slot, work: Callable[[Any], Any], item: Any) -> None:

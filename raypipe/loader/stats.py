@@ -9,7 +9,7 @@ from raypipe.config import LoaderConfig
 from raypipe.loader.batches import Tally
 from raypipe.loader.shards.streams import Stream, log
 
-_BATCHES_TO_JUDGE = 20
+_BATCHES_TO_JUDGE, _TALLIES_AT_ONCE = 20, 32
 _NOTABLE_SHARE, _NOTABLE_SECONDS = 0.02, 0.5
 
 
@@ -19,22 +19,32 @@ class LoaderStats:
         self._rows, self._tokens = [0] * streams, [0] * streams
         self._batches = self._timed = self._truncated = self._excluded = self._divided = self._room = 0
         self._starting = self._waited = self._longest_wait = self._training = self._building = 0.0
-        self._has_advised = False
+        self._has_advised = self._has_warned = False
+        self._tallies: list[Tally] = []
 
     def count(self, tally: Tally) -> None:
-        if tally.truncated_tokens and not self._truncated:
+        """This is part of the trainer's wait, and adding up many tallies at once is quicker."""
+        if tally.truncated_tokens and not self._has_warned:
+            self._has_warned = True
             log.warning(
                 "Rows longer than max_seq_len, %d, lose their ends. loader.stats counts the tokens. "
                 "A build with that seq_len splits them instead.",
                 self._config.max_seq_len,
             )
-        self._rows = list(map(operator.add, self._rows, tally.rows))
-        self._tokens = list(map(operator.add, self._tokens, tally.tokens))
-        self._truncated += tally.truncated_tokens
-        self._excluded += tally.excluded_tokens
-        self._divided += tally.divided_rows
-        self._room += tally.room
-        self._batches += 1
+        self._tallies.append(tally)
+        if len(self._tallies) >= _TALLIES_AT_ONCE:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        tallies, self._tallies = self._tallies, []
+        for tally in tallies:
+            self._rows = list(map(operator.add, self._rows, tally.rows))
+            self._tokens = list(map(operator.add, self._tokens, tally.tokens))
+            self._truncated += tally.truncated_tokens
+            self._excluded += tally.excluded_tokens
+            self._divided += tally.divided_rows
+            self._room += tally.room
+        self._batches += len(tallies)
 
     def time_first(self, waited: float) -> None:
         """No depth of prefetch helps the first batch of a pass, so it is counted apart."""
@@ -68,6 +78,7 @@ class LoaderStats:
         self._has_advised = True
 
     def stats(self, streams: Sequence[Stream], epoch_rows: Sequence[int]) -> dict[str, Any]:
+        self._add_up()
         rows, tokens, config = sum(self._rows), sum(self._tokens), self._config
         return {
             "batches": self._batches,

@@ -16,8 +16,8 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-_MIN_SECONDS, _TIMES_THE_MEDIAN = 0.05, 2.5
-_MAX_SHARE, _FREE = 0.04, 3  # of the requests that may be sent twice, and how many besides
+_TIMES_THE_MEDIAN, _MORE_SECONDS = 1.25, 0.06  # after which a request is late
+_MAX_SHARE, _FREE = 0.04, 8  # of the requests that may be sent twice, and how many besides
 _THREADS = 128
 
 
@@ -39,7 +39,7 @@ class Hedging:
         pool.submit(request).add_done_callback(answers.put)
         while True:
             try:
-                answer = answers.get(timeout=None if is_repeated else _MIN_SECONDS / 2)
+                answer = answers.get(timeout=None if is_repeated else _MORE_SECONDS / 2)
                 break
             except queue.Empty:
                 if is_repeated := self._may_repeat(time.monotonic() - started):
@@ -52,7 +52,7 @@ class Hedging:
     def _may_repeat(self, seconds: float) -> bool:
         with self._lock:
             usual = statistics.median(self._seconds) if self._seconds else float("inf")
-            is_late = seconds > max(_MIN_SECONDS, _TIMES_THE_MEDIAN * usual)
+            is_late = seconds > _TIMES_THE_MEDIAN * usual + _MORE_SECONDS
             may = is_late and self._repeats < _FREE + _MAX_SHARE * self._requests
             self._repeats += may
             return may

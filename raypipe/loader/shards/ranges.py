@@ -189,15 +189,14 @@ class RangeReader:
 
     def _read(self, stream: Stream, shard: StreamShard, path: str, start: int, stop: int) -> bytes:
         config, folder = stream.config, stream.folder
-        with naming(stream, shard):
-            if folder.is_local:
-                data = _read_local(folder, path, start, stop)
-            else:
-                data = self._hedging.run(
-                    lambda: (folder / path).download_range(
-                        start, stop, config.download_retry, config.download_timeout
-                    )
+        if folder.is_local:
+            data = _read_local(folder, path, start, stop)
+        else:
+            data = self._hedging.run(
+                lambda: (folder / path).download_range(
+                    start, stop, config.download_retry, config.download_timeout
                 )
+            )
         if len(data) > stop - start:  # a web server may answer with the whole file
             data = data[start:stop]
         if len(data) != stop - start:
