@@ -39,7 +39,7 @@ class Tally:
 
 class Batcher:
     def __init__(self, catalog: Catalog, config: LoaderConfig, shape: Shape, world_size: int) -> None:
-        self._catalog, self._config, self._shape = catalog, config, shape
+        self.catalog, self._config, self._shape = catalog, config, shape
         may_fill = config.pad_last or (world_size > 1 and (config.has_buffers or not config.drop_last))
         self._marks_fillers = "is_filler" in config.keys if config.keys else may_fill
         self._vocabulary, special_ids = vocabulary.resolve(catalog.streams, config)
@@ -63,7 +63,7 @@ class Batcher:
     def arrays(self, job: Job, epoch: int) -> tuple[dict[str, Any], Tally, Cursor]:
         started, config = time.perf_counter(), self._config
         step, shards, rows = fetched = job()
-        tally = Tally([0] * len(self._catalog.streams), [0] * len(self._catalog.streams))
+        tally = Tally([0] * len(self.catalog.streams), [0] * len(self.catalog.streams))
         stored, pieces = self._read(fetched, tally)
         # Each has a value for every token of every stored row.
         marks = self._marks(step, pieces) if self._excluded else None
@@ -102,7 +102,7 @@ class Batcher:
         """Each stored row's ids, and the lengths of the documents in it."""
         stored: list[memoryview] = []
         all_pieces, limit = [], self._config.max_seq_len
-        stream_numbers, (step, shards, rows) = self._catalog.stream_numbers, fetched
+        stream_numbers, (step, shards, rows) = self.catalog.stream_numbers, fetched
         for shard, row, number in zip(shards, rows, step.samples[:, SHARD].tolist(), strict=True):
             try:
                 if isinstance(shard, TextShard):
@@ -114,7 +114,7 @@ class Batcher:
                 else:
                     ids, pieces = shard.row(row)
             except ValueError:
-                with naming(*self._catalog.shards[number]):
+                with naming(*self.catalog.shards[number]):
                     raise
             if pieces is None:
                 pieces = self._separated(ids)
@@ -151,7 +151,7 @@ class Batcher:
     ) -> None:
         """Leaves of each stored row the part that this step holds."""
         for at, (start, stop) in enumerate(cuts):
-            length, stream = sum(pieces[at]), self._catalog.stream_numbers[step.samples[at, SHARD]]
+            length, stream = sum(pieces[at]), self.catalog.stream_numbers[step.samples[at, SHARD]]
             if (size := min(stop, length) - start) == length:
                 continue
             pieces[at] = _between((offsets_of(pieces[at]) - start).clip(0), size)

@@ -43,14 +43,17 @@ class Loader:
         self._depth += config.packing_prefetch_factor * config.sequence_packing
         self._stats = LoaderStats(len(streams), config, self._depth)
         self._streams, self._leases = streams, _leased(streams, {})
-        self._adopt(plans.make_plan(streams, config, self._world_size))
+        plan = plans.make_plan(streams, config, self._world_size)
+        self._batcher = Batcher(plan.catalog, config, shape, self._world_size)
+        self._adopt(plan)
         self._start = self._cursor = Cursor()  # where the next pass starts, and how far the latest has come
         self._is_restored = False
         self._moves = self._passes = 0
 
     def _adopt(self, plan: plans.Plan) -> None:
         self._leases = _leased(plan.streams, self._leases)
-        self._batcher = Batcher(plan.catalog, self._config, self._shape, self._world_size)
+        if self._batcher.catalog is not plan.catalog:
+            self._batcher = Batcher(plan.catalog, self._config, self._shape, self._world_size)
         self._plan = plan
         self._kept: dict[int, PendingShard] = {}
         self._lengths: dict[Cursor, int] = {}

@@ -38,17 +38,22 @@ class OpenBlocks:
         self._reads, self._shards = plan.reads, plan.catalog.shards
         self._pool = ThreadPoolExecutor(_THREADS, "raypipe-fetch")
         self._threaded = 0  # how many more local reads go to the threads
+        self._growth = 0  # of the look-ahead. While reads take no time, it would only cost memory
 
     def jobs(self, steps: Iterable[TrainingStep], max_rows: float, max_steps: float) -> Iterator[Job]:
         """One for each step, while the blocks of so many later rows or steps are on their way."""
         ahead: deque[tuple[Job, int, int]] = deque()
-        rows = size = reach = 0
+        rows, size, reach = 0, 0, 0.0
         for entry in self._requested(steps):
             ahead.append(entry)
             rows, size = rows + entry[1], size + entry[2]
-            while rows > max_rows or len(ahead) > min(reach, max_steps) or size > MAX_BYTES_AHEAD:
+            while rows > max_rows or len(ahead) > reach or size > MAX_BYTES_AHEAD:
                 job, own_rows, own_size = ahead.popleft()
-                rows, size, reach = rows - own_rows, size - own_size, reach + _GROWTH
+                rows, size, reach = (
+                    rows - own_rows,
+                    size - own_size,
+                    min(max(0, reach + self._growth), max_steps),
+                )
                 yield job
         while ahead:
             yield ahead.popleft()[0]
@@ -89,7 +94,9 @@ class OpenBlocks:
             with contextlib.suppress(Exception):  # it comes again, at the batch that it concerns
                 pending.wait()
             self._threaded = _THREADED_AFTER_SLOW if time.perf_counter() - started > _SLOW_SECONDS else 0
+            self._growth = -1
             return pending
+        self._growth = _GROWTH
         return _Pending(self._pool.submit(task).result)
 
     def _fetched(self, step: TrainingStep, pending: list[_Pending], offsets: list[int]) -> FetchedStep:

@@ -25,7 +25,7 @@ def make_plan(streams: Sequence[Stream], config: LoaderConfig, world_size: int) 
     if not config.has_blocks:
         return ShardPlan(streams, config, world_size)
     plan = BlockPlan(streams, config, world_size)
-    plan.following(plan.fresh_layout())
+    plan = plan.following(plan.fresh_layout())
     for stream in {str(stream.folder): stream for stream in streams}.values():
         warn_of_costs(stream)
     return plan
@@ -47,9 +47,7 @@ def restored(plan: Plan, given: Any, streams: Sequence[Stream], allow_changes: b
     if isinstance(saved, BlockState) and isinstance(plan, BlockPlan):
         if not allow_changes:
             return restoring.unchanged(saved, plan), restoring.cursor_of(saved)
-        if any(map(operator.is_not, streams, plan.streams)):
-            plan = BlockPlan(streams, plan.config, plan.world_size)
-        return restoring.with_changes(saved, plan, lambda: reopened(saved, streams))
+        return restoring.with_changes(saved, plan.over(streams, ()), lambda: reopened(saved, streams))
     if isinstance(saved, BlockState) or isinstance(plan, BlockPlan):
         raise ConfigError(
             f"The state was saved with shuffle {saved.settings.get('shuffle')}, and the loader has "

@@ -32,7 +32,7 @@ def reopened(state: BlockState, known: Sequence[Stream] = (), url: str | None = 
         key: state.settings[key] for key in (*_KEYS, "batch_size") if state.settings.get(key) is not None
     }
     config = LoaderConfig.checked({"shuffle": "blocks", **settings})
-    return restoring.as_saved(state, streams, config, state.world_size or 1)
+    return restoring.as_saved(state, BlockPlan(streams, config, state.world_size or 1), streams)
 
 
 def _stream(place: Place, known: Sequence[Stream], url: str | None) -> Stream:

@@ -11,6 +11,8 @@ from itertools import count
 import pytest
 
 import raypipe
+from raypipe.loader import open_blocks
+from raypipe.loader.open_blocks import OpenBlocks
 from raypipe.loader.shards import ranges
 from raypipe.storage.hedging import Hedging
 from tests import library
@@ -49,15 +51,18 @@ def test_ranks_read_little_more_than_they_train_on(longer, reads, world_size, se
     assert 1 < sum(reads) / (2 * tokens) < 1.3
 
 
-@pytest.mark.parametrize(("predownload", "most"), [(0, 1), (None, 4)])
-def test_the_first_batch_needs_only_its_own_blocks(many, reads, predownload, most):
-    loader = blocks(many, batch_size=32, predownload=predownload)
-    batches = iter(loader)
+@pytest.mark.parametrize(("predownload", "ahead"), [(0, 0), (64, 64), (None, 192)])
+def test_blocks_are_asked_for_as_far_ahead_as_is_set(many, monkeypatch, predownload, ahead):
+    """The first window is 32 blocks for 16 steps, the next 64 for 32, and the third has 128."""
+    asked, honest = [], OpenBlocks._start
+    monkeypatch.setattr(OpenBlocks, "_start", lambda *given: asked.append(1) or honest(*given))
+    monkeypatch.setattr(open_blocks, "_SLOW_SECONDS", -1)
+    monkeypatch.setattr(open_blocks, "_THREADED_AFTER_SLOW", 10**6)
+    batches = iter(blocks(many, batch_size=32, predownload=predownload))
     next(batches)
-    assert len(reads) <= 2 * 32
-    for _ in range(15):
-        next(batches)
-    assert sum(reads) < most * 2 * 32 * 16 * 120
+    assert len(asked) <= 32
+    steps(batches, 15)
+    assert len(asked) - 32 == pytest.approx(ahead, abs=8)
 
 
 def test_blocks_come_from_s3_in_ranges_and_survive_faults(numbered, bucket, proxy):

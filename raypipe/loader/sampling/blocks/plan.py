@@ -1,5 +1,7 @@
 """Everything that follows from a loader's streams and settings under `shuffle="blocks"`."""
 
+import copy
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as changed
 from functools import cached_property
@@ -40,6 +42,10 @@ class EndlessError(ConfigError, TypeError):
 class BlockPlan:
     """`keeps_whole` is what an earlier layout settled for each source of each stream."""
 
+    layout: Layout
+    schedule: BlockSchedule
+    _samples: Samples
+
     def __init__(
         self,
         streams: Sequence[Stream],
@@ -60,6 +66,17 @@ class BlockPlan:
             for at in range(len(streams))
         ]
         self.planner = Planner(self.catalog, self.sources, config, world_size)
+
+    def over(self, streams: Sequence[Stream], keeps_whole: Sequence[Sequence[bool | None]]) -> "BlockPlan":
+        """A plan with the same settings: this one, if it will do."""
+        pairs = (
+            pair for both in zip(self.sources, keeps_whole, strict=False) for pair in zip(*both, strict=False)
+        )
+        if all(map(operator.is_, streams, self.streams)) and all(
+            kept in (None, own.keeps_whole) for own, kept in pairs
+        ):
+            return self
+        return BlockPlan(streams, self.config, self.world_size, keeps_whole)
 
     def fresh_layout(self) -> Layout:
         """That of a run from its first step."""
@@ -97,12 +114,13 @@ class BlockPlan:
         return replace(source, sets=[whole_set(source, stored_seed(source.seed, 0))])
 
     def following(self, layout: Layout) -> "BlockPlan":
-        """Call this once, before the plan is used."""
-        self.layout, self._samples = layout, Samples(self.sources)
-        arguments = (layout, self._samples, self.config, self.world_size)
+        """A copy that is ready for use."""
+        plan = copy.copy(self)
+        plan.layout, plan._samples = layout, Samples(self.sources)
+        arguments = (layout, plan._samples, self.config, self.world_size)
         kind = BudgetedBlocks if self.config.max_tokens else GroupedBlocks
-        self.schedule = kind(*arguments, self._reader) if self.config.groups else BlockSchedule(*arguments)
-        return self
+        plan.schedule = kind(*arguments, self._reader) if self.config.groups else BlockSchedule(*arguments)
+        return plan
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -23,12 +23,10 @@ _ADVICE = " To go on with the change, without repeating or losing a row, pass al
 _WEIGHTS = "weights in rows an epoch"
 
 
-def as_saved(
-    state: BlockState, streams: Sequence[Stream], config: LoaderConfig, world_size: int
-) -> BlockPlan:
+def as_saved(state: BlockState, plan: BlockPlan, streams: Sequence[Stream]) -> BlockPlan:
     """`streams` are the very ones that the state was saved on."""
     keeps_whole = [[source.keeps_whole for source in own] for own in state.layout.streams]
-    plan = BlockPlan(streams, config, world_size, keeps_whole)
+    plan = plan.over(streams, keeps_whole)
     if [[each.rows for each in own] for own in plan.sources] != [
         [each.rows for each in own] for own in state.layout.streams
     ]:
@@ -55,7 +53,7 @@ def unchanged(state: BlockState, plan: BlockPlan) -> BlockPlan:
     try:
         if (names := state.settings.get("streams")) != (own := plan.settings["streams"]):
             raise ConfigError(f"The state was saved with the streams {names}, and the loader has {own}.")
-        restored = as_saved(state, states.pinned(state.streams, plan.streams), plan.config, plan.world_size)
+        restored = as_saved(state, plan, states.pinned(state.streams, plan.streams))
         states.check_settings(state.settings, restored.settings)
     except ConfigError as error:
         raise ConfigError(f"{error}{_ADVICE}") from None
@@ -79,7 +77,7 @@ def with_changes(
     config, old, cursor = plan.config, state.layout, cursor_of(state)
     is_same_data = [each.fingerprint for each in state.streams] == [each.fingerprint for each in plan.streams]
     if is_same_data and state.settings == plan.settings:
-        return as_saved(state, plan.streams, config, plan.world_size), cursor
+        return as_saved(state, plan, plan.streams), cursor
 
     had_phases = "phases" in state.settings
     order = EpochOrder(old, cursor.epoch)
@@ -95,7 +93,7 @@ def with_changes(
 
     matches, removed = changes.matches(earlier, plan.streams, config.sequence_packing)
     keeps_whole = [[match.source.keeps_whole if match else None for match in own] for own in matches]
-    plan = BlockPlan(plan.streams, config, plan.world_size, keeps_whole)
+    plan = plan.over(plan.streams, keeps_whole)
     fresh = plan.fresh_layout()
     streams = [
         [
