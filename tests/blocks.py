@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from hashlib import sha1
 from itertools import islice
 
 import numpy as np
@@ -45,7 +46,7 @@ def assert_in_passes(batches, numbers):
 
 def build_many(folder, count, words, files=8, **settings):
     """Document n opens with the two ids that `number_of` reads. `words` gives how many more each has."""
-    chance = np.random.default_rng(0)
+    chance = np.random.RandomState(0)  # whose numbers NumPy promises to keep
     for file, own in enumerate(np.array_split(np.arange(count), files)):
         lines = (
             f'{{"text": "w{5 + n // 1000} w{5 + n % 1000}{" w9" * size}"}}\n'
@@ -61,3 +62,19 @@ def build_many(folder, count, words, files=8, **settings):
 
 def number_of(ids):
     return (ids[1] - 5) * 1000 + ids[2] - 5
+
+
+def block_order(many, folder, rows=None, **settings):
+    """A hash of the rows in some steps of the fixture `many`, or of an index that has so many rows."""
+    if rows:
+        library.write_mds(folder, library.token_shards([10]))
+        (entry,) = json.loads((folder / "index.json").read_text())["shards"]
+        entry |= {"samples": rows, "raw_data": entry["raw_data"] | {"bytes": 400 * rows}}
+        write(folder / "index.json", json.dumps({"version": 2, "shards": [entry]}).encode())
+    loader = blocks(folder if rows else many, **settings)
+    found = [
+        [row["row"] for row in loader.explain(step, epoch)]
+        for epoch in (0, 1)
+        for step in (0, 70, len(loader) - 1)
+    ]
+    return sha1(json.dumps(found).encode()).hexdigest()

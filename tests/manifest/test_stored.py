@@ -10,6 +10,7 @@ import yaml
 from tokenizers import Tokenizer
 
 import raypipe
+from tests.blocks import block_order
 from tests.curation import removals
 from tests.library import document, numbers, token_shards, write_mds
 from tests.support import REPOSITORY, Bucket, pieces
@@ -18,6 +19,7 @@ STORED = REPOSITORY / "tests/stored/format-1"
 STATES = REPOSITORY / "tests/stored/states-1"
 LATER = REPOSITORY / "tests/stored/format-2"
 ROWS = json.loads((STORED / "rows.json").read_text())
+BLOCK_ORDERS = json.loads((STATES.with_name("states-3") / "orders.json").read_text())
 JOBS = yaml.safe_load((STORED / "jobs.yaml").read_text())
 
 
@@ -145,3 +147,12 @@ def test_the_order_and_the_packing_of_many_shards_are_as_released(tmp_path):
         loader = raypipe.dataloader(streams=streams, epoch_size=2000, batch_size=24, **json.loads(name))
         order = [numbers([batch]) for batch in loader]
         assert hashlib.sha1(json.dumps(order).encode()).hexdigest() == expected, name
+
+
+def test_a_dataset_with_checksums_is_whole(cli, tmp_path):
+    assert cli("verify", shutil.copytree(STATES.with_name("states-3") / "out", tmp_path / "out"))[0] == 0
+
+
+@pytest.mark.parametrize("name", BLOCK_ORDERS)
+def test_the_order_of_many_blocks_is_as_released(tmp_path, many, name):
+    assert block_order(many, tmp_path, **json.loads(name)) == BLOCK_ORDERS[name]

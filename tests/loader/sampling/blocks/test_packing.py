@@ -51,7 +51,7 @@ def test_a_large_source_is_packed_from_its_totals(many, monkeypatch, width):
 
 def test_documents_that_cannot_be_fitted_whole_are_divided_and_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(packed_rows, "_MAX_DOCUMENTS_KEPT_WHOLE", 0)
-    data = build_many(tmp_path, 300, lambda chance, count: chance.integers(14, 18, count), files=1)
+    data = build_many(tmp_path, 300, lambda chance, count: chance.randint(14, 18, count), files=1)
     loader, stored = (
         blocks(data, batch_size=16, **PACKING),
         [row["input_ids"].tolist() for row in data["train"]],
