@@ -15,6 +15,7 @@ from raypipe.loader.collate import padding
 from raypipe.loader.collate.tensors import converter
 from raypipe.loader.open_shards import Job, PendingShard
 from raypipe.loader.ranks import find_rank
+from raypipe.loader.sampling.blocks import summary
 from raypipe.loader.sampling.steps import Cursor
 from raypipe.loader.shards.streams import Stream, log
 from raypipe.loader.stats import LoaderStats
@@ -118,7 +119,7 @@ class Loader:
 
     def schedule(self) -> list[dict[str, Any]]:
         """For each phase: its steps and batch size, and each stream's rows, tokens and passes."""
-        return plans.with_blocks(self._plan, "schedule").phases(self._epoch_in_question(None))
+        return summary.phases(plans.with_blocks(self._plan, "schedule"), self._epoch_in_question(None))
 
     def explain(self, step: int, epoch: int | None = None) -> list[dict[str, Any]]:
         """The stored rows in a step, on all ranks, with their documents. By default in the current epoch."""

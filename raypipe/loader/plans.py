@@ -1,4 +1,4 @@
-"""The two kinds of plan behind one door: over whole shards, or in blocks."""
+"""Makes and restores a loader's plan, which is over whole shards or in blocks."""
 
 import operator
 from collections.abc import Sequence

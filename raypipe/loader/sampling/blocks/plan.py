@@ -28,8 +28,7 @@ from raypipe.loader.sampling.plan import check_lengths
 from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.shards.ranges import RangeReader
-from raypipe.loader.shards.streams import Stream, log
-from raypipe.shares import dealt
+from raypipe.loader.shards.streams import Stream, StreamShard, log
 
 _MIN_LANE_ROWS, _MIN_LANES, _MAX_LANES = 16, 256, 1024
 _WINDOW_TOKENS = 1 << 24
@@ -196,36 +195,6 @@ class BlockPlan:
             for position in self._samples.positions(order, stream, shard, own, now.position):
                 yield self.schedule.step_of(epoch, position)
 
-    def phases(self, epoch: int) -> list[dict[str, Any]]:
-        """What `Loader.schedule` gives."""
-        order, found = self.schedule.order(epoch), []
-        for number, mix in enumerate(order.mixes):
-            is_open = order.is_endless and mix is order.mixes[-1]
-            streams = {}
-            for at, (stream, rows) in enumerate(zip(self.streams, dealt(mix.rows, mix.shares), strict=True)):
-                stored = self.planner.stored(at, rows)
-                tokens = None if stream.is_text else round(self.planner.tokens(at, rows))
-                counts = {"rows": stored, "tokens": tokens, "passes": stored / max(1, stream.rows)}
-                streams[stream.name] = dict.fromkeys(counts) if is_open and rows else counts
-            each: list[Any] = [own["tokens"] for own in streams.values()]
-            steps = {
-                "start_step": order.steps[number],
-                "end_step": None if is_open else min(order.steps[number + 1], self.schedule.end(order)),
-                "batch_size": mix.global_batch // self.world_size,
-                "global_batch_size": mix.global_batch,
-            }
-            steps = dict.fromkeys(steps) if self.config.max_tokens else steps
-            if mix.rows:
-                found.append(
-                    {
-                        "phase": number,
-                        **steps,
-                        "tokens": None if None in each else sum(each),
-                        "streams": streams,
-                    }
-                )
-        return found
-
     def dump(self, cursor: Cursor) -> dict[str, Any]:
         ranks = self.world_size if self.config.max_tokens else None
         state = BlockState(FORMAT, *cursor[:4], ranks, self._places, self.settings, self.layout)
@@ -235,7 +204,7 @@ class BlockPlan:
     def _places(self) -> list[Place]:
         return list(map(Place.of, self.streams))
 
-    def rows_of(self, stream: int, shards: Sequence[Any], keeps_whole: bool) -> SourceRows:
+    def rows_of(self, stream: int, shards: Sequence[StreamShard], keeps_whole: bool) -> SourceRows:
         """The line that a source had when it was made of other shards."""
         own = changed(self.streams[stream], shards=tuple(shards))
         return BlockPlan([own], self.config, self.world_size, [[keeps_whole]]).sources[0][0]
