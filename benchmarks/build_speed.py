@@ -13,7 +13,7 @@ from pathlib import Path
 import fsspec
 from build_run import job_for, on_running_ray
 from inputs import BPE, HUB, UNIGRAM, library_file, size_of, tokenizer_for, write_sample
-from measuring import CORES, Run, header, parse, row, run, script, spread
+from measuring import CORES, Run, header, parse, row, run, save_chart, script, spread
 from stores import minio
 
 PEERS = ("datatrove", "datasets + TRL", "Ray Data")
@@ -111,7 +111,6 @@ def report(race: Race) -> None:
 
 
 def draw(race: Race, path: Path) -> None:
-    import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 
@@ -138,9 +137,7 @@ def draw(race: Race, path: Path) -> None:
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(loc="outside upper center", ncols=5, frameon=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None})
+    save_chart(figure, path)
 
 
 def main() -> None:

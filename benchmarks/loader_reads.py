@@ -89,11 +89,10 @@ def main() -> None:
             "packed rows, two weighted streams": (packed, {"streams": mix}),
             "unpacked documents": (pieces, {}),
             "packed at load time": (pieces, {"sequence_packing": True, "max_seq_len": SEQ_LEN}),
-            "grouped by length": (pieces, {"group_by_length": True}),
         }
         header("", "ranks", "read / trained on", "requests a million tokens", "fill", "divided")
         for name, (data, settings) in cases.items():
-            for world_size in WORLD_SIZES[: 1 if "grouped" in name else None]:
+            for world_size in WORLD_SIZES:
                 row(name, world_size, *measure(data, world_size, keys=["input_ids"], **settings))
 
 

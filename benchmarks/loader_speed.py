@@ -17,7 +17,7 @@ from typing import Any
 
 import fsspec
 from loader_run import BATCH
-from measuring import SEQ_LEN, TOKENIZER, header, parse, row, run, script, spread
+from measuring import SEQ_LEN, TOKENIZER, header, parse, row, run, save_chart, script, spread
 from stores import slow_store
 
 import raypipe
@@ -108,7 +108,6 @@ def memory(datasets: dict[str, raypipe.Dataset]) -> None:
 
 
 def draw(lines: dict[str, list[float]], path: Path) -> None:
-    import matplotlib
     from matplotlib.figure import Figure
 
     axes = (figure := Figure((6.4, 3.4), layout="constrained")).subplots()
@@ -121,9 +120,7 @@ def draw(lines: dict[str, list[float]], path: Path) -> None:
     )
     axes.yaxis.set_major_formatter("{x:g}%")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None})
+    save_chart(figure, path)
 
 
 def resume(cases: dict[str, dict[str, Any]], rounds: int) -> None:

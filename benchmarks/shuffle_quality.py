@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from measuring import CORES, header, parse, row, spread
+from measuring import CORES, header, parse, row, save_chart, spread
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import nn
 
@@ -99,7 +99,6 @@ def save_tokenizer(files: list[Path], path: Path) -> Path:
 
 
 def draw(losses: dict[str, Any], path: Path) -> None:
-    import matplotlib
     from matplotlib.figure import Figure
 
     curves, ends = (figure := Figure((7.2, 3.4), layout="constrained")).subplots(1, 2, width_ratios=(3, 2))
@@ -116,9 +115,7 @@ def draw(losses: dict[str, Any], path: Path) -> None:
         xlim=(-0.5, 2.5),
     )
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None})
+    save_chart(figure, path)
 
 
 def main() -> None:
