@@ -40,7 +40,8 @@ def remembered(name: str, size: int | None, find: Callable[[], bytes]) -> bytes:
         with contextlib.suppress(ConfigError, OSError):
             stack.enter_context((kept := Cache([folder], None)).claim(folder, name))
             cache = kept
-        if cache and (data := cache.read(folder, name)) and size in (None, len(data)):
+        data = cache.read(folder, name) if cache else None
+        if data is not None and (len(data) > 0 if size is None else len(data) == size):
             return bytes(data)
         found = find()
         if cache:

@@ -110,7 +110,7 @@ def with_changes(
     seed = stored_seed(fresh.seed, start.epoch, start.position)
     layout = Layout(start, seed, fresh.lanes, fresh.lane_rows, streams, first, fresh.later, removed)
     _warn_of_surprises(layout, config, any(map(any, matches)))
-    return plan.following(layout), plan.start_of(start.epoch)
+    return plan.following(layout), Cursor(start.epoch, start.step, start.position)
 
 
 def _warn_of_surprises(layout: Layout, config: LoaderConfig, knows_any_source: bool) -> None:
