@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from raypipe.formats import origins
 from raypipe.manifest import side_files
 from raypipe.manifest.id_list import IdList
@@ -62,8 +60,5 @@ class Documents:
             zip(named.tolist(), side_files.ids_of(self._store, unit, before, named).to_pylist(), strict=True)
         )
         for at, shard in shards.items():
-            pieces = self._origins(shard)
-            places = np.flatnonzero(np.isin(pieces.values, named))
-            rows = np.searchsorted(pieces.offsets, places, side="right") - 1
-            found = (pieces.values[places].tolist(), rows.tolist(), (places - pieces.offsets[rows]).tolist())
+            found = origins.locate(self._origins(shard), named)
             yield from (Hit(ids[origin], at, row, piece) for origin, row, piece in zip(*found, strict=True))

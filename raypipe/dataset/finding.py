@@ -89,10 +89,8 @@ def _kept(store: Store, unit: Unit, starts: list[int], named: Ints) -> dict[int,
     for shard, start in zip(unit.shards, starts, strict=True):
         if not (shard.origins and len(named)):
             continue
-        pieces = origins.decode(store.get(shard.origins), shard.rows)
-        places = np.flatnonzero(np.isin(pieces.values, named))
-        rows = start + np.searchsorted(pieces.offsets, places, side="right") - 1
-        for origin, row in dict.fromkeys(zip(pieces.values[places].tolist(), rows.tolist(), strict=True)):
+        found, rows, _ = origins.locate(origins.decode(store.get(shard.origins), shard.rows), named)
+        for origin, row in dict.fromkeys(zip(found, (start + row for row in rows), strict=True)):
             fates.setdefault(origin, {"status": "kept", "split": shard.split, "rows": []})["rows"].append(row)
     return fates
 

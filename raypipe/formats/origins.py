@@ -35,3 +35,10 @@ def decode(data: bytes, rows: int | None) -> Ragged:
     numbers = np.frombuffer(zstd.decompress(data), "<i8")
     rows = len(numbers) // 2 if rows is None else rows
     return Ragged(numbers[rows:], offsets_of(numbers[:rows]))
+
+
+def locate(origins: Ragged, wanted: Ints) -> tuple[list[int], list[int], list[int]]:
+    """For each piece that has one of some origins: that origin, its row, and its number in the row."""
+    places = np.flatnonzero(np.isin(origins.values, wanted))
+    rows = np.searchsorted(origins.offsets, places, side="right") - 1
+    return origins.values[places].tolist(), rows.tolist(), (places - origins.offsets[rows]).tolist()

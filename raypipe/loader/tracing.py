@@ -19,6 +19,7 @@ from raypipe.loader.shards.cache import remembered
 from raypipe.loader.shards.catalog import Catalog
 from raypipe.loader.shards.streams import Stream, log
 from raypipe.manifest.id_list import IdList, read_ids
+from raypipe.manifest.records import Shard
 from raypipe.manifest.store import Store
 from raypipe.prefetch import prefetched
 
@@ -76,17 +77,16 @@ def _search(catalog: Catalog, wanted: IdList, feature: str, keeps: bool = False)
                 f"{feature} needs the origins of documents, and {stream.folder} has shards that were stored "
                 "without them. Build it again with --rebuild."
             )
+        hits = _remembered_hits(stream, wanted, shards) if keeps else _documents(stream).find(wanted, shards)
+        yield from (hit._replace(shard=first + hit.shard) for hit in hits)
 
-        def search(stream: Stream = stream, shards: Any = shards) -> bytes:
-            return msgspec.json.encode(_documents(stream).find(wanted, shards))
 
-        assert stream.version
-        units = [(unit.key, unit.parts, unit.extents, unit.ids) for unit in stream.version.units]
-        name = fingerprint(
-            ["ids", wanted.fingerprint, units, [(each.origins, each.formats) for each in shards]]
-        )
-        for hit in msgspec.json.decode(remembered(name, None, search) if keeps else search(), type=list[Hit]):
-            yield hit._replace(shard=first + hit.shard)
+def _remembered_hits(stream: Stream, wanted: IdList, shards: list[Shard]) -> list[Hit]:
+    assert stream.version
+    units = [(unit.key, unit.parts, unit.extents, unit.ids) for unit in stream.version.units]
+    name = fingerprint(["ids", wanted.fingerprint, units, [(each.origins, each.formats) for each in shards]])
+    found = remembered(name, None, lambda: msgspec.json.encode(_documents(stream).find(wanted, shards)))
+    return msgspec.json.decode(found, type=list[Hit])
 
 
 def excluded_pieces(catalog: Catalog, config: LoaderConfig) -> Excluded:
