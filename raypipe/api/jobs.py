@@ -1,0 +1,40 @@
+"""The arguments of a build, as a config."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from raypipe.config import Config, job_config, parse_overrides
+from raypipe.config.arguments import Argument
+from raypipe.config.load import Base
+from raypipe.dataset import Dataset, Split
+from raypipe.libraries import if_imported
+from raypipe.storage.configs import fetch_config
+
+Path = str | os.PathLike[str]
+
+
+def config_of_job(
+    config: Base,
+    inputs: Any,
+    output: Path | None,
+    tokenizer: Any,
+    seq_len: int | None,
+    settings: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+) -> Config:
+    """What the arguments of `build`, `submit` or a command come to."""
+    library = if_imported("datasets")  # a caller who has a Dataset has imported it
+    kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
+    is_dataset = isinstance(inputs, (Dataset, Split, *(getattr(library, kind) for kind in kinds if library)))
+    common: list[Argument] = [
+        ("output", "output", output),
+        ("tokenizer", "tokenizer" if isinstance(tokenizer, Mapping) else "tokenizer.name", tokenizer),
+        ("seq_len", "packing.seq_len", seq_len),
+    ]
+    arguments = [(key, key, value) for key, value in settings.items()]
+    arguments += [each for each in common if each[2] is not None]
+    if inputs is not None:
+        arguments.append(("inputs", "sources.default.path", None if is_dataset else inputs))
+        arguments.append(("inputs", "sources.default.dataset", inputs if is_dataset else None))
+    return job_config(fetch_config(config), arguments, parse_overrides(overrides))
