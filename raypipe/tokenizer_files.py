@@ -57,11 +57,17 @@ def _files(config: TokenizerConfig, options: dict[str, Any]) -> Iterator[tuple[b
             is_folder = info["type"] == "directory"
             read = _in_folder(location if is_folder else location.parent)
             if (data := _first(read) if is_folder else location.read()) is None:
-                raise ConfigError(f"tokenizer.name: {location} holds none of {', '.join(_FILENAMES)}.")
+                raise ConfigError(
+                    f"tokenizer.name: the folder {location} holds none of {', '.join(_FILENAMES)}. "
+                    "Give the path of the tokenizer's file, or of the folder that holds it."
+                )
             yield data, read
             return
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or name.endswith((".json", ".model")):
-        raise ConfigError(f"tokenizer.name: {location} does not exist.")
+        raise ConfigError(
+            f"tokenizer.name: {location} does not exist. Give a tokenizer's file or folder, "
+            "or a name on the Hugging Face Hub, such as openai-community/gpt2."
+        )
     with _blaming("tokenizer.name", f"hf://{name}"), _on_hub(name, config.revision) as files:
         yield files
 
@@ -80,17 +86,19 @@ def _on_hub(name: str, revision: str | None) -> Iterator[tuple[bytes, ReadSiblin
 
     model = CachedModel(name, revision, _FILENAMES)
     if (data := _first(model.read)) is None:
-        where = "the cache, and HF_HUB_OFFLINE is set" if model.offline else "its repository on the Hub"
+        where = "the local Hugging Face cache" if model.offline else "its repository on the Hub"
+        advice = ", or unset HF_HUB_OFFLINE so that it can be downloaded" if model.offline else ""
         raise ConfigError(
             f'tokenizer.name: "{name}" is not a file or folder, and none of {", ".join(_FILENAMES)} '
-            f"is in {where}. Check the name."
+            f"is in {where}. Check the name{advice}."
         )
     yield data, model.read
     model.keep(_SIBLINGS)
     # Many repositories lack special_tokens_map.json, and where there is one it repeats the other configs.
     if doubtful := sorted(set(model.assumed_absent) - {"special_tokens_map.json"}):
         log.warning(
-            "The cache does not say whether %s has %s, so it is taken to have none. "
+            "The Hugging Face cache does not say whether %s has %s, so the build assumes that it does not. "
+            "If that is wrong, the special tokens or the chat template may be wrong too. "
             "Build once without HF_HUB_OFFLINE to be sure.",
             name,
             " or ".join(doubtful),

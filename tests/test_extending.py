@@ -45,5 +45,5 @@ def test_each_addition_takes_one_file_and_one_line(tmp_path):
     rows = gpt2_documents(["one two\nthree", "four five\nsix"])
     batch = [row[:-1] for row in rows], [row[1:] for row in rows]
     assert result.stdout.splitlines()[-3:] == [str(rows), "1 2", str([batch])]
-    assert "a.nul: its reader gives only text, not text, id." in result.stdout
+    assert "a.nul: the format nul gives only text, and this job needs the fields text, id." in result.stdout
     assert len(list(tmp_path.glob("out/ipc/train/default/*.ipc"))) == 1

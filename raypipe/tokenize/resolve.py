@@ -26,7 +26,8 @@ def resolve(config: TokenizerConfig, name: str, data: bytes, read_sibling: ReadS
         largest = max(reference.largest_id(), *before, *after, 0)
     except Exception as error:
         raise ConfigError(
-            f"{name} is neither a tokenizer.json nor a SentencePiece model: {describe(error)}"
+            f"tokenizer.name: {name} is neither a tokenizer.json nor a SentencePiece model "
+            f"({describe(error).rstrip('. ')}). Check the path, or download the file again."
         ) from error
 
     special_ids = _special_ids(reference, name, read_sibling, largest) | reference.special_ids()
@@ -36,14 +37,17 @@ def resolve(config: TokenizerConfig, name: str, data: bytes, read_sibling: ReadS
             return ()
         if isinstance(setting, str) and setting != "auto":
             if (id_ := reference.token_id(setting)) is None:
-                raise ConfigError(f'tokenizer.{role}: {name} has no token "{setting}".')
+                raise ConfigError(
+                    f'tokenizer.{role}: {name} has no token "{setting}". '
+                    "Give a token from its vocabulary, or auto, true or false."
+                )
             return (id_,)
         if own or (role, setting) == ("bos", "auto"):
             return own
         if role not in special_ids:
             raise ConfigError(
-                f"{name} does not say which token is its {role.upper()}, and no tokenizer_config.json "
-                f"beside it does. Set tokenizer.{role} to a token, or to false."
+                f"The tokenizer {name} does not say which token is its {role.upper()}, and no "
+                f"tokenizer_config.json beside it names one. Set tokenizer.{role} to a token, or to false."
             )
         return (special_ids[role],)
 
@@ -77,7 +81,8 @@ def resolve_chat(
         )
     except (UnicodeDecodeError, KeyError, TypeError) as error:
         raise ConfigError(
-            f"The chat template of {tokenizer.name} cannot be read: {describe(error)}"
+            f"The chat template of {tokenizer.name} cannot be read ({describe(error)}). "
+            "Set tokenizer.chat_template to a Jinja file in UTF-8."
         ) from None
     if not isinstance(templates.get("default"), str):
         return None
@@ -99,7 +104,10 @@ def _settings(name: str, read_sibling: ReadSibling) -> Settings:
         try:
             return dict(json.loads(read_sibling(filename) or "{}"))
         except (ValueError, TypeError) as error:
-            raise ConfigError(f"{filename} of {name} is not a JSON object: {describe(error)}") from error
+            raise ConfigError(
+                f"{filename} of the tokenizer {name} is not a JSON object ({describe(error)}). "
+                "Correct the file, or download it again."
+            ) from error
 
     return settings
 

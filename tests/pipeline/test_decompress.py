@@ -129,7 +129,7 @@ def test_bad_records_have_their_lines_in_the_whole_file(town, stream):
 def test_a_cut_off_archive_fails_every_time(town, stream):
     stream.write_bytes(stream.read_bytes()[:-100])
     for _ in range(2):
-        with pytest.raises(raypipe.RaypipeError, match=r"a\.jsonl\.gz: it is cut off"):
+        with pytest.raises(raypipe.RaypipeError, match=r"a\.jsonl\.gz: the file is cut off"):
             town.build(on_bad_record="skip")
 
 

@@ -64,7 +64,10 @@ class Filters:
         with self._explained(step, of):
             results = list(step.apply(records.values, request))
             if len(results) != len(of):
-                raise StepError(f"it gave {len(results):,} results for {len(of):,} records.")
+                raise StepError(
+                    f"it gave {len(results):,} results for {len(of):,} records. "
+                    "Return one result for each record, with None for a record to drop."
+                )
         is_dropped = np.array([result is None for result in results], bool)
         for index in (at for at, result in enumerate(results) if isinstance(result, str)):
             request.reject(records.numbers[index], str(results[index]))

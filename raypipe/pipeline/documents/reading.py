@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.errors import InputChangedError, RaypipeError, describe
+from raypipe.errors import InputChangedError, RaypipeError
 from raypipe.formats import origins
 from raypipe.manifest.records import BadRecord
 from raypipe.pipeline.documents.batch import ID, Documents
@@ -148,7 +148,10 @@ class UnitReader:
             if request.size or request.format not in COLUMNAR:
                 for batch in read(request):
                     if request.fields and isinstance(batch, Batch) and len(batch.texts):
-                        raise UnreadableError(f"its reader gives only text, not {_named(request.fields)}.")
+                        raise UnreadableError(
+                            f"the format {request.format} gives only text, and this job needs "
+                            f"{_named(request.fields)}. Convert the file to JSONL or Parquet."
+                        )
                     yield batch if isinstance(batch, Batch) else self._batch(part, batch)
         request.content = request.stream = None
 
@@ -183,8 +186,7 @@ class UnitReader:
             elif isinstance(error, UnicodeError):
                 cause = undecodable(error, request)
             else:
-                kind = f"{request.format}.{request.codec}" if request.codec else request.format
-                cause = f"it is cut off, damaged or not {kind}: {describe(error)}"
+                cause = request.damaged(error)
             raise RaypipeError(f"{name}: {cause}") from error
         if not is_unchanged():
             self._check_unchanged(part)
@@ -217,7 +219,7 @@ def _text_bytes(texts: pa.LargeStringArray) -> int:
 
 
 def _named(fields: tuple[str, ...]) -> str:
-    return "whole records" if ALL_FIELDS in fields else ", ".join(fields)
+    return "whole records" if ALL_FIELDS in fields else f"the fields {', '.join(fields)}"
 
 
 def _taken(held: list[Documents]) -> Documents:

@@ -93,7 +93,7 @@ def batches_in_stream(location: Location, size: int) -> Iterator[StoredBatch]:
         elif kind == _SCHEMA and not spans:
             spans[None] = [span]
         else:
-            raise ValueError(f"the message at byte {span[0]:,} is no batch")
+            raise ValueError(f"the Arrow message at byte {span[0]:,} is not a record batch")
         needs = tuple(sorted(span for own in spans.values() for span in own))
 
 
@@ -112,10 +112,10 @@ def _messages(location: Location, size: int) -> Iterator[tuple[_Table, Span]]:
             check_end(read(start + prefix, TAIL_BYTES))
             return
         if not 0 < length <= size - start - prefix:
-            raise EOFError(f"the message at byte {start:,} is not whole")
+            raise EOFError(f"the Arrow message at byte {start:,} is incomplete")
         message = _Table.root(read(start + prefix, length))
         if not start < (stop := start + prefix + length + message.number(3, "q")) <= size:
-            raise EOFError(f"the message at byte {start:,} is not whole")
+            raise EOFError(f"the Arrow message at byte {start:,} is incomplete")
         yield message, (start, stop)
         reads_on = start and stop - start < _SMALL_BATCH_BYTES and not location.is_local
         start, ahead = stop, _AHEAD_BYTES if reads_on else _HEADER_BYTES
@@ -125,7 +125,7 @@ def check_end(tail: bytes) -> None:
     """Takes the first bytes after a stream's end marker, which pyarrow would pass over."""
     if any(tail):
         raise UnreadableError(
-            "it goes on after the end of its Arrow stream. Give each stream a file of its own."
+            "the file goes on after the end of its Arrow stream. Save each stream in a file of its own."
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.config import ReadConfig
+from raypipe.errors import describe
 from raypipe.pipeline.readers.compression import CODECS
 from raypipe.rows import Ints, Ragged, offsets_of
 from raypipe.storage import Location
@@ -124,6 +125,14 @@ class ReadRequest:
     def wrong_encoding(self) -> str:
         encoding = self.config.encoding
         return f"the text is not {encoding}. Set {self.setting('encoding')}, for example to cp1252 or utf-16."
+
+    def damaged(self, error: Exception) -> str:
+        """For a library's error in reading the file."""
+        kind = f"{self.format}.{self.codec}" if self.codec else self.format
+        return (
+            f"the file is cut off, damaged or not {kind} ({describe(error).rstrip('.')}). "
+            f"Download or write it again, or check its extension and {self.setting('format')}."
+        )
 
     def too_large(self) -> str:
         limit = self.config.max_record_bytes

@@ -65,10 +65,16 @@ def _rows(request: ReadRequest) -> Generator[tuple[int, list[str]], None, None]:
         nonlocal size, separators
         for line in lines:
             if (size := size + len(line)) > config.max_record_bytes:
-                cause = f"{request.too_large()} A quote that is never closed has that effect too."
+                cause = (
+                    f"{request.too_large()} Raise that limit, or look for a quote that is never closed, "
+                    "which makes the rest of the file one record."
+                )
                 raise UnreadableError(cause, request.extent + 1)
             if (separators := separators + line.count(delimiter)) > _MAX_SEPARATORS:
-                cause = f"the row holds more than {_MAX_SEPARATORS:,} separators."
+                cause = (
+                    f"the row holds more than {_MAX_SEPARATORS:,} separators, which is the limit for CSV "
+                    "and TSV. Remove the row, or save the file as JSONL or Parquet."
+                )
                 raise UnreadableError(cause, request.extent + 1)
             yield line
 

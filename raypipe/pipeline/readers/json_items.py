@@ -88,7 +88,10 @@ def items_in(request: ReadRequest, bracket: bytes, lines: list[int] | None = Non
         was_empty = not item.size
         item.add(text)
         if was_empty and item.size and not is_inside:
-            raise UnreadableError("more follows its JSON array. If it holds lines, set format to jsonl.")
+            raise UnreadableError(
+                "the file goes on after the end of its JSON array. If it has one record on each line, "
+                f"set {request.setting('format')} to jsonl. Otherwise put all records in one array."
+            )
         if lines is not None:
             if was_empty and item.size:
                 lines.append(line + text.count(b"\n", 0, len(text) - item.size))
@@ -100,7 +103,9 @@ def items_in(request: ReadRequest, bracket: bytes, lines: list[int] | None = Non
             request.line_bytes += len(block)
             positions, kinds, depths = scanner.marks(block)
             if (depths < 0).any():
-                raise UnreadableError("its JSON closes a bracket that was never opened.")
+                raise UnreadableError(
+                    "the JSON closes a bracket that was never opened. Correct the file, or write it again."
+                )
             is_edge = (kinds == _CLOSE) & (depths == 0)
             if is_array:
                 is_edge |= (kinds != _CLOSE) & (depths == 1)
@@ -116,4 +121,7 @@ def items_in(request: ReadRequest, bracket: bytes, lines: list[int] | None = Non
                 item.is_reported = True
             yield batch
     if scanner.depth or scanner.in_string or item.size:
-        raise UnreadableError("it is cut off, or its JSON has a quote or a bracket that is never closed.")
+        raise UnreadableError(
+            "the file is cut off, or its JSON has a quote or a bracket that is never closed. "
+            "Download or write it again."
+        )

@@ -107,7 +107,11 @@ def _parse_slowly(line: bytes, number: int, request: ReadRequest) -> dict[str, A
         raise BadRecordError(undecodable(error, request)) from None
     except json.JSONDecodeError as error:
         if request.is_array:  # nobody can tell how many records it has swallowed, so it is never skipped
-            raise UnreadableError(f"the JSON is not valid ({error.msg}).", number) from None
+            raise UnreadableError(
+                f"the JSON is not valid ({error.msg}). Correct the file. This item cannot be skipped, "
+                "because it may have run into the items after it.",
+                number,
+            ) from None
         if error.msg == "Extra data" and error.doc[error.pos - 1] == "\r":
             raise UnreadableError(CR_ALONE) from None
         if line.startswith(b"{") and not line.endswith(b"\n") and _is_unfinished(line):

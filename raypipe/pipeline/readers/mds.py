@@ -35,9 +35,13 @@ def _decoder(name: str, encoding: str, request: ReadRequest) -> Callable[[bytes]
         return lambda data: np.frombuffer(data, "int64" if encoding == "int" else encoding).item()
     if ALL_FIELDS in request.fields and name not in request.fields:
         return bytes
-    advice = "" if request.fields else f" Set {request.setting('text_field')}."
+    if request.fields:
+        raise UnreadableError(
+            f'the field "{name}" holds {encoding}, not text, JSON or a number. '
+            "Use another field, or write the MDS again with this one as str or json."
+        )
     raise UnreadableError(
-        f'the field "{name}" holds {encoding}, not text{", JSON or a number" * (not advice)}.{advice}'
+        f'the field "{name}" holds {encoding}, not text. Set {request.setting("text_field")}.'
     )
 
 

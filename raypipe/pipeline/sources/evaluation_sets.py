@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from raypipe.config import Config, ReadConfig, SourceConfig
 from raypipe.display import plural
-from raypipe.errors import ConfigError, OutageError, RaypipeError, StorageError, describe
+from raypipe.errors import ConfigError, OutageError, RaypipeError, StorageError
 from raypipe.pipeline.readers import COLUMNAR, read
 from raypipe.pipeline.readers.base import Batch, ReadRequest, Records, UnreadableError, wanted_fields
 from raypipe.pipeline.readers.kept_values import id_of
@@ -86,8 +86,7 @@ def _items(file: InputFile, index: int, reading: ReadConfig) -> list[pa.RecordBa
     except UnicodeError as error:
         raise ConfigError(f"{file.name}: {undecodable(error, request)}") from None
     except Exception as error:
-        kind = f"{file.format}.{file.codec}" if file.codec else file.format
-        raise ConfigError(f"{file.name}: it is cut off, damaged or not {kind}: {describe(error)}") from error
+        raise ConfigError(f"{file.name}: {request.damaged(error)}") from error
 
 
 def _items_in(batch: Batch | Records, file: str, request: ReadRequest) -> pa.RecordBatch:

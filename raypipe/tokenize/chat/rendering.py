@@ -31,9 +31,15 @@ class Chat:
         """Raises ConfigError if the tokenizer cannot be used for conversations."""
         name, spec = tokenizer.name, tokenizer.chat
         if spec is None:
-            raise ConfigError(f"{name} has no chat template. Set tokenizer.chat_template to a Jinja file.")
+            raise ConfigError(
+                f"The tokenizer {name} has no chat template, which conversations need. "
+                "Use the tokenizer of a chat model, or set tokenizer.chat_template to a Jinja file."
+            )
         if tokenizer.rules.kind != "json":
-            raise ConfigError(f"Conversations need a tokenizer.json, and {name} is a SentencePiece model.")
+            raise ConfigError(
+                f"Conversations need a tokenizer.json, and {name} is a SentencePiece model. "
+                "Set tokenizer.name to the model's tokenizer.json."
+            )
         self._templates = {
             key: Dialect(Template(source, spec.variables, spec.date, name))
             for key, source in spec.templates.items()

@@ -72,7 +72,8 @@ class Template:
             self._template = environment.from_string(source)
         except TemplateSyntaxError as error:
             raise ConfigError(
-                f"The chat template of {tokenizer}, line {error.lineno}: {error.message}"
+                f"The chat template of {tokenizer}, line {error.lineno}: {str(error.message).rstrip('.')}. "
+                "Correct the template's Jinja syntax, or set tokenizer.chat_template to another file."
             ) from None
         self._variables, self._tokenizer = {**variables, "documents": None}, tokenizer
         self.has_generation_tags = "endgeneration" in source
@@ -89,7 +90,8 @@ class Template:
             return self._template.render(self._variables | conversation.variables | own)
         except SecurityError as error:
             raise ConfigError(
-                f"The chat template of {self._tokenizer} is unsafe: {describe(error)}"
+                f"The chat template of {self._tokenizer} is unsafe, and Jinja's sandbox stopped it "
+                f"({describe(error).rstrip('.')}). Set tokenizer.chat_template to a template that you trust."
             ) from None
         except Exception as error:  # whatever the template does with this record's values
             raise UnfitConversationError(

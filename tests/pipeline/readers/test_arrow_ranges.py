@@ -106,7 +106,7 @@ def test_bad_rows_and_a_cut_off_file_on_s3(read, bucket, new):
         read(f"{bucket.url}/a.arrow", unit_bytes=2000, storage_options=bucket.options)
     for size in (len(data) - 2, len(data) - 30, len(data) * 2 // 3):
         bucket.put("a.arrow", data[:size])
-        with pytest.raises(raypipe.RaypipeError, match=r"a\.arrow: it is cut off"):
+        with pytest.raises(raypipe.RaypipeError, match=r"a\.arrow: the file is cut off"):
             read(f"{bucket.url}/a.arrow", "skip", unit_bytes=2000, storage_options=bucket.options)
 
 

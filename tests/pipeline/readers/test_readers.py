@@ -296,7 +296,7 @@ UNREADABLE = {
     "field.csv": (delimited(LINES, ("id", "body")), r'no field "text" \(found: id, body\)'),
     "half.json": (halved(array(TEXTS)), "cut off"),
     "open.json": (array(TEXTS)[:-1], "cut off"),
-    "more.json": (array(TEXTS) + b"\n" + jsonl(TEXTS), "more follows its JSON array"),
+    "more.json": (array(TEXTS) + b"\n" + jsonl(TEXTS), "goes on after the end of its JSON array"),
     "comma.json": (
         b'[{"text": "a"},\n{"text": "b"}\n{"text": "c"}]',
         "item 2, line 2: the JSON is not valid",
