@@ -1,4 +1,4 @@
-"""The settings of one source. docs/configuration.md describes each key."""
+"""The settings of one source."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -21,19 +21,35 @@ class ReadConfig(Section):
     """How a source's files become documents."""
 
     kind: Kind = "text"
+    """What a record holds: a text, a conversation, or a prompt and its completion. `auto` decides for each
+    record. Setting a key such as `messages_field` also sets the kind."""
     text_field: Text = "text"
+    """The field that holds the text. `a.b` reaches a nested field."""
     messages_field: Text = "messages"
+    """The field that holds the messages of a conversation."""
     prompt_field: Text = "prompt"
+    """The field that holds the prompt."""
     completion_field: Text = "completion"
+    """The field that holds the completion."""
     id_field: Text | None = None
+    """The field that holds a record's id, a string or an integer. Without it, the id is `FILE:RECORD`."""
     format: Literal[*INPUT_FORMATS] | None = None  # type: ignore[valid-type]
+    """The format of the files. Without it, each file's extension decides."""
     sample_by: Literal["line", "document"] = "line"
+    """For text files: whether each line or each whole file is one document."""
     encoding: str = "utf-8"
+    """The encoding of JSON, CSV, TSV and text files."""
     delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$')] | None = None
+    """The character between cells. Without it, CSV has commas and TSV has tabs."""
     quoting: bool = True
+    """For CSV and TSV: set it to false if quotation marks are ordinary text."""
     skip_lines: Natural = 0
+    """For CSV and TSV: the number of lines above the header."""
     max_record_bytes: Annotated[ByteSize, Field(ge=1000, le=2_000_000_000)] = ByteSize(256_000_000)
+    """The size of the largest record. A larger one is a bad record, and in CSV it fails the build."""
     max_stretch_bytes: Annotated[ByteSize, Field(ge=1000)] = ByteSize(24_000_000)
+    """The longest run of text that the tokenizer must take in one piece, such as text without spaces. A
+    record with a longer run is a bad record."""
 
     @field_validator("encoding")
     @classmethod
@@ -58,16 +74,32 @@ class SourceConfig(ReadConfig):
     """A named set of inputs: files or a raypipe dataset (`path`), or a Hugging Face dataset (`dataset`)."""
 
     path: Annotated[Annotated[tuple[Text, ...], Field(min_length=1)] | None, BeforeValidator(listed)] = None
-    dataset: Any = None  # a hub name, a folder, a datasets.Dataset, or an open dataset of ours
+    """A file, folder, glob or URL, a list of them, or the folder of a raypipe dataset. Give either `path` or
+    `dataset`."""
+    dataset: Any = None
+    """A Hugging Face dataset, by its name on the Hub or its saved folder. In Python, also any object that
+    `build` takes as `inputs`."""
     name: Text | None = None
+    """With `dataset`: the configuration to load, as in `load_dataset`."""
     split: Text | None = None
+    """The split to read from a Hugging Face dataset, which needs it if it has several, or from a raypipe
+    dataset."""
     revision: Text | None = None
+    """With `dataset`: a branch, tag or commit on the Hub."""
     source: Text | None = None
+    """With a raypipe dataset: the source to read. Without it, the source of the same name is read if there is
+    one, and otherwise all sources."""
     version: Count | None = None
+    """With a raypipe dataset: the version to read. Without it, each build reads the newest."""
     into: SplitName | None = None
+    """The split that gets all documents of this source. Without it, the job's `splits` divide them."""
     steps: Steps = ()
+    """Filters and transforms for this source. They run in order, before the job's `steps`."""
     weight: Quantity | None = None
+    """This source's part of each split's quota, relative to the other sources. Without weights, each source
+    contributes in proportion to its size."""
     storage_options: dict[str, Any] | None = Field(None, repr=False)
+    """Options for fsspec, which replace the job's `storage_options` for this source."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -27,16 +27,27 @@ StopWords = Annotated[
 
 class QualitySettings(Section):
     min_words: Amount | None = 50
+    """The fewest words in a document."""
     max_words: Amount | None = 100_000
+    """The most words in a document."""
     min_mean_word_length: Quantity | None = 3.0
+    """The lowest mean number of characters in a word."""
     max_mean_word_length: Quantity | None = 10.0
+    """The highest mean number of characters in a word."""
     max_hashes_per_word: Quantity | None = 0.1
+    """The most `#` signs per word."""
     max_ellipses_per_word: Quantity | None = 0.1
+    """The most ellipses per word."""
     max_bullet_lines: Portion | None = 0.9
+    """The largest share of lines that start with a bullet."""
     max_ellipsis_lines: Portion | None = 0.3
+    """The largest share of lines that end with an ellipsis."""
     min_alphabetic_words: Portion | None = 0.8
+    """The smallest share of words that contain a letter."""
     min_stop_words: Natural | None = 2
+    """How many different `stop_words` a document must contain."""
     stop_words: StopWords = ("and", "be", "have", "of", "that", "the", "to", "with")
+    """The words that `min_stop_words` counts. Replace them for a language other than English."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

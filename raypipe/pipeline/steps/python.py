@@ -32,11 +32,17 @@ def _callable_or_reference(value: Any) -> Any:
 
 class _Settings(Section):
     function: Annotated[Any, AfterValidator(_callable_or_reference)]
+    """`module:name` or `folder/file.py:name`, or in Python the callable itself. It takes a record as a dict,
+    and returns a record, or `None` to drop it. A class is instantiated once on each worker."""
     options: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {}), Field(repr=False)] = {}  # noqa: RUF012
+    """Keyword arguments for the function, or for the class's constructor."""
     batched: bool = False
+    """Whether the function takes a list of records. It then returns a list of the same length and order."""
     version: Annotated[str | None, BeforeValidator(lambda given: None if given is None else str(given))] = (
         None
     )
+    """Any text or number. Change it to rebuild when something outside the code has changed, such as a model
+    file."""
 
 
 class Python(RecordStep):

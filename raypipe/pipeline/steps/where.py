@@ -26,6 +26,8 @@ _Verdict = bool | str | None  # a text says why there is none
 
 class _Settings(Section):
     condition: Text
+    """A DuckDB expression on the fields of one record. The record stays if it is true. Null counts as
+    false."""
 
 
 class Where(RecordStep):
