@@ -1,4 +1,4 @@
-"""The settings that decide which documents stay. docs/curation.md describes each key."""
+"""The settings that decide which documents stay."""
 
 import os
 from collections.abc import Mapping
@@ -12,9 +12,14 @@ from raypipe.config.sources import SourceConfig
 
 class DedupConfig(Section):
     mode: Literal["none", "exact", "near"]
+    """`exact` removes a document whose text equals another's. `near` also removes a document that is similar
+    to one that stays."""
     threshold: Annotated[Share, Field(ge=0.5)] = 0.8
+    """With `near`: the Jaccard similarity of n-grams, from 0.5 to 1, at which a document is a duplicate."""
     ngram: Annotated[Count, Field(le=64)] = 5
+    """With `near`: the words in an n-gram, up to 64."""
     prefer: Annotated[tuple[Text, ...], BeforeValidator(lambda names: listed(names) or ())] = ()
+    """The sources whose copy of a duplicate stays, the best first."""
 
     @model_validator(mode="before")
     @classmethod
@@ -51,8 +56,13 @@ class DecontaminateConfig(Section):
         Field(min_length=1),
         BeforeValidator(_as_sources),
     ]
+    """The evaluation sets. Each is a path, or a section with the keys of a source that say where it is and
+    how to read it."""
     ngram: Annotated[Count, Field(le=64)] = 13
+    """How many consecutive words a document must share with an item to be dropped, up to 64."""
     min_words: Count = 5
+    """An item with fewer words than this, and fewer than `ngram`, is not used, because it would match too
+    much."""
 
     @model_validator(mode="before")
     @classmethod

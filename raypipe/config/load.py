@@ -19,7 +19,7 @@ MAX_READ_BYTES = yaml_text.MAX_BYTES + 1  # enough to tell that a config is too 
 
 _REQUIRED = {
     "sources": "No input. Name a file, folder, glob or URL, or set sources in the config.",
-    "output": "No output. Give -o OUTPUT, or set output in the config.",
+    "output": "No output. Name a folder or URL (-o OUTPUT on the command line), or set output in the config.",
 }
 
 
@@ -120,7 +120,10 @@ def loader_settings(base: Base) -> tuple[Any, Any]:
     if not {"output", "sources", "loader"} & settings.keys():
         return settings, {}
     if unknown := settings.keys() - Config.model_fields.keys():
-        raise ConfigError(f'"{min(map(str, unknown))}" is no key of a job. The loader\'s go under "loader".')
+        raise ConfigError(
+            f'"{min(map(str, unknown))}" is not a key of a job, and this config is a job because it has '
+            'output, sources or loader. Put the loader\'s settings under "loader".'
+        )
     origin = {"remote": settings.get("output"), "storage_options": settings.get("storage_options")}
     return _read(settings.get("loader")), {key: value for key, value in origin.items() if value}
 

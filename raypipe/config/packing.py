@@ -1,4 +1,4 @@
-"""How documents become rows, in a job and in each split. docs/packing.md describes each key."""
+"""How documents become rows, in a job and in each split."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -12,16 +12,31 @@ MAX_SEQ_LEN = 2**24  # keeps every shard far below the 4 GiB that MDS offsets ca
 
 class PackingConfig(Section):
     strategy: Literal["best_fit", "concat", "none", "window"] = "best_fit"
+    """`best_fit` puts whole documents into the fullest row that has room. `concat` joins documents and cuts
+    them every `seq_len` tokens. `none` gives each document its own row. `window` starts a row every `stride`
+    tokens."""
     seq_len: Annotated[Count, Field(le=MAX_SEQ_LEN)] | None = Field(
         default_factory=lambda given: None if given.get("strategy") == "none" else DEFAULT_SEQ_LEN
     )
+    """The most tokens in a row. Without it, that is 2,048, or unlimited under `strategy: none`."""
     overflow: Literal["split", "truncate", "drop", "error"] = "split"
+    """What happens to a document that is longer than `seq_len`: it continues in other rows, loses its end, is
+    dropped, or fails the build."""
     min_tokens: Natural = 0
+    """Documents with fewer tokens, special tokens included, are dropped and counted."""
     repeat_special_tokens: bool = False
+    """With `none` and `best_fit`: whether every piece of a split document gets the opening and closing
+    tokens."""
     tail: Literal["keep", "drop"] | None = None
+    """With `concat` and `window`: whether the tokens after the last full row become a short row or are
+    dropped. Without it, `concat` keeps them and `window` drops them."""
     stride: Count | None = None
+    """With `window`: the tokens from the start of one row to the start of the next. Without it, that is
+    `seq_len` minus `prefix_len`."""
     across_documents: bool = False
+    """With `window`: whether a row may run from one document into the next."""
     prefix_len: Natural = 0
+    """With `window`: how many tokens at the start of each row are context. The rest are the target."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -78,9 +93,15 @@ class PackingConfig(Section):
 
 class SplitConfig(Section):
     share: Portion = 1.0
+    """The share of the documents that go to this split, from 0 to 1."""
     rows: Amount | None = None
+    """A quota: how many rows to sample at random from the split."""
     tokens: Amount | None = None
+    """A quota in tokens, in place of `rows`. Rows are never cut, so it can be exceeded by less than one row
+    per source."""
     packing: PackingConfig | None = None
+    """Keys that replace those of the job's `packing` for this split. If it names another `strategy`, it
+    inherits no keys."""
 
     @model_validator(mode="after")
     def _one_quota(self) -> Self:

@@ -1,4 +1,4 @@
-"""The settings of a long run: its phases, and the steps that it skips. docs/long-runs.md describes them."""
+"""The settings of a long run: its phases, and the steps that it skips."""
 
 from collections.abc import Sized
 from typing import Annotated, Any, Self
@@ -18,11 +18,17 @@ Weights = Annotated[dict[str, Quantity] | None, BeforeValidator(_by_name)]
 
 class PhaseConfig(Section):
     until_step: Annotated[Amount, Field(gt=0)] | None = None
+    """The step at which the next phase starts. Only the last phase may have no end."""
     until_tokens: Annotated[Amount, Field(gt=0)] | None = None
+    """In place of `until_step`: the tokens of all ranks since the start of the run, without padding."""
     weights: Weights = None
+    """Shares of the rows, by the name of a stream or source. A stream that is not named gives no rows."""
     token_weights: Weights = None
+    """In place of `weights`: shares of the tokens."""
     batch_size: Count | None = None
+    """The rows on each rank in this phase. Without it, the loader's `batch_size` applies."""
     global_batch_size: Count | None = None
+    """In place of `batch_size`: the rows on all ranks together."""
 
     @property
     def is_open(self) -> bool:

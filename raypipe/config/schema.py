@@ -1,4 +1,4 @@
-"""The settings of a build. docs/configuration.md describes each key."""
+"""The settings of a build."""
 
 import difflib
 import math
@@ -44,7 +44,10 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
 
 def _source_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII) or name == "index.json":
-        raise ValueError("a source's name is a folder name: start with a letter or digit, then also _ . -")
+        raise ValueError(
+            "a source's name is a folder name. Use up to 100 letters, digits, _, . and -, and start with a "
+            "letter or digit."
+        )
     return name
 
 
@@ -76,13 +79,27 @@ def _unset_defaults(value: Any, given: Any) -> None:
 
 class TokenizerConfig(Section):
     name: Text
+    """A name on the Hugging Face Hub, or the path or URL of a folder, a tokenizer.json or a SentencePiece
+    model."""
     revision: Text | None = None
+    """A branch, tag or commit on the Hub. Without it, the main branch is read."""
     bos: bool | str = "auto"
+    """The token before each document. `auto` follows the tokenizer, true adds its BOS token, false adds
+    nothing, and any other text is the token to add."""
     eos: bool | str = "auto"
+    """The token after each document. `auto` adds the tokenizer's closing token, or else its EOS token. The
+    other values are as for `bos`."""
     special_text: Literal["plain", "token"] = "plain"
+    """What the spelling of a special token, such as `</s>`, means in a document: ordinary text or that
+    token."""
     engine: Literal["auto", "reference"] = "auto"
+    """`auto` uses a fast engine where it gives the same ids. `reference` uses only the tokenizer's own
+    library."""
     chat_template: Text | None = None
+    """The path or URL of a Jinja template for conversations. Without it, the tokenizer's own is used."""
     chat_date: date | None = None
+    """The date for a chat template that writes today's date, as in 2025-01-31. Such a template is refused
+    without it."""
 
     @field_validator("bos", "eos", mode="before")
     @classmethod
@@ -94,11 +111,14 @@ class TokenizerConfig(Section):
 
 class MdsConfig(Section):
     compression: str | None = None
+    """`zstd`, or with a level from 1 to 22, as in `zstd:7`. Without it, shards are uncompressed, which some
+    MDS readers require and the block shuffle reads fastest."""
     hashes: Annotated[
         tuple[Literal["md5", "sha1", "sha256", "xxh64", "xxh3_64", "xxh3_128"], ...],
         BeforeValidator(listed),
         AfterValidator(_distinct),
     ] = ("sha1", "xxh64")
+    """The hashes of each shard that are written into `index.json`."""
 
     @field_validator("compression")
     @classmethod
@@ -112,48 +132,85 @@ class MdsConfig(Section):
 
 class ParquetConfig(Section):
     compression: Literal["zstd", "snappy", "none"] = "zstd"
+    """How Parquet shards are compressed."""
 
 
 class RayConfig(Section):
     address: Text | None = None
+    """The cluster, as `host:port`, or `local` to start a Ray for this build. Without it, the build uses
+    `RAY_ADDRESS` or a Ray that is running, and otherwise starts one."""
     workers: Count | None = None
+    """The most units that are built at once. Without it, the build uses every CPU of the cluster."""
 
 
 class Config(Section):
     """A whole job. Sections may be given as dicts."""
 
     output: Text
+    """The folder or URL of the dataset."""
     sources: Annotated[dict[Annotated[str, AfterValidator(_source_name)], SourceConfig], Field(min_length=1)]
-    tokenizer: TokenizerConfig | None = None  # a source that is tokenized already brings its own
+    """The inputs, by name. `web: PATH` is short for `web: {path: PATH}`. A name becomes a folder, so it may
+    have letters, digits, `_`, `.` and `-`."""
+    tokenizer: TokenizerConfig | None = None
+    """The tokenizer, by its name or as a section. It is required unless a source is a raypipe dataset, which
+    has its own."""
     packing: PackingConfig = PackingConfig()
+    """How documents become rows. Without it, they are packed by `best_fit` into rows of 2,048 tokens."""
     formats: Annotated[
         tuple[_Format, ...],
         Field(min_length=1),
         BeforeValidator(listed),
         AfterValidator(_distinct),
     ] = ("mds", "parquet")
+    """The formats to write."""
     parquet: ParquetConfig = ParquetConfig()
+    """How Parquet is written."""
     mds: MdsConfig = MdsConfig()
+    """How MDS is written."""
     splits: dict[
         SplitName,
         Annotated[float | SplitConfig, WrapValidator(lambda value, _: _share_or_section(value))],
     ] = {"train": 1.0}  # noqa: RUF012
+    """Each split's share of the documents, as a number or as a section with a quota or its own packing. The
+    shares must add up to 1. A name may have letters, digits and `_`."""
     split_by: Literal["text", "id"] = "text"
+    """Whether a hash of a document's text or of its id chooses its split."""
     steps: Steps = ()
+    """Filters and transforms for every source. They run in order, after the source's own."""
     dedup: DedupConfig = DedupConfig(mode="none")
+    """Which duplicates to remove: `none`, `exact`, `near`, or a section with one of these as its `mode`.
+    Without it, duplicates stay."""
     decontaminate: DecontaminateConfig | None = None
+    """Drops documents that share text with evaluation sets."""
     exclude: Exclude = ()
+    """The ids of documents to leave out: a list, or a file with one id on each line."""
     keep_columns: Annotated[dict[Text, ColumnType | None], BeforeValidator(_by_name)] = {}  # noqa: RUF012
+    """Fields of the records to store beside the tokens: a list of names, or names with their types. Each row
+    must hold one document, as under `packing.strategy: none`."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """The seed for the order of rows under `best_fit`, and for sampling quotas."""
     unit_bytes: Annotated[ByteSize, Field(ge=1000)] = ByteSize(32_000_000)
+    """The amount of input that one task builds. If you leave it out, it grows from the default with the size
+    of the input, up to 2 GB. A change applies only to files that are not built yet."""
     on_bad_record: Literal["fail", "skip"] = "fail"
+    """Whether a record that cannot be read fails the build, or is skipped, counted and listed."""
     max_bad_share: Portion | None = None
+    """The largest share of a source's new records that may be skipped as bad, from 0 to 1. Without it, the
+    limit is 10% or 100 records, whichever is more."""
     on_deleted_input: Literal["fail", "keep", "drop"] = "fail"
+    """What to do when an input file of the last version is gone: fail, keep its rows, or drop them."""
     preset: PresetName | None = None
+    """Writes the format, columns and packing that one trainer expects."""
     storage_options: dict[str, Any] = Field({}, repr=False)
+    """Options for fsspec, such as `endpoint_url`. For several stores, group them by scheme, as in `{s3:
+    {anon: true}}`. They are never stored, and never sent to `hf://` or HTTP."""
     executor: Literal["auto", "ray", "in_process"] = "auto"
+    """Where units are built. `auto` uses Ray if a cluster is running or there is over 64 MB to build, and
+    otherwise the calling process."""
     ray: RayConfig = RayConfig()
+    """Which Ray the build uses, and how much of it."""
     loader: Annotated[dict[str, Any], AfterValidator(storable)] = {}  # noqa: RUF012
+    """Defaults for `raypipe.dataloader`, which are stored with the dataset."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -176,7 +233,10 @@ class Config(Section):
     @classmethod
     def _free_names(cls, columns: dict[str, Any]) -> dict[str, Any]:
         for name in columns.keys() & _RESERVED:
-            raise ValueError(f'trainers give a column named "{name}" a meaning of its own')
+            raise ValueError(
+                f'"{name}" cannot be kept, because trainers give that column a meaning of its own. '
+                "Copy the field to another name in a python step, and keep that."
+            )
         return dict(sorted(columns.items()))
 
     @model_validator(mode="after")
@@ -206,7 +266,10 @@ class Config(Section):
             own = [self.sources[source].weight for source in self._sources_of(name)]
             has_quota = split.rows is not None or split.tokens is not None
             if has_quota and (None in own if any(own) else split.share and 0 in own):
-                raise ValueError("if one source has a weight, each needs one, and not all may be 0")
+                raise ValueError(
+                    f"splits.{name} has a quota. If one of its sources has a weight, each needs one, and not "
+                    "all may be 0. Set sources.NAME.weight for every source, or for none."
+                )
         return self
 
     @model_validator(mode="after")

@@ -46,7 +46,10 @@ def _not_boolean(value: Any) -> Any:
 
 def _split_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]\w{0,99}", name, re.ASCII) or name == "all":
-        raise ValueError('`datasets` takes only letters, digits and _ in a split\'s name, and not "all"')
+        raise ValueError(
+            'a split\'s name may have only letters, digits and _, and may not be "all", because Hugging Face '
+            "datasets could not load it. Rename the split."
+        )
     return name
 
 
