@@ -4,11 +4,20 @@ import re
 
 
 class RaypipeError(Exception):
-    """A run failed. The command exits with status 1."""
+    """The base class of raypipe's errors. The message says what failed, why, and what to do.
+
+    Catch this class to handle any failure that raypipe foresees, such as a bad record or a store that cannot
+    be reached. A build that raises it keeps its finished work, so the next build resumes. The `raypipe`
+    command prints the message and exits with status 1.
+    """
 
 
 class ConfigError(RaypipeError, ValueError):
-    """The call or the config is wrong. The command exits with status 2."""
+    """An argument or a setting is wrong, so the same call would fail again.
+
+    It is a subclass of both `RaypipeError` and `ValueError`. The `raypipe` command prints the message and
+    exits with status 2.
+    """
 
 
 class StorageError(RaypipeError):
@@ -16,31 +25,37 @@ class StorageError(RaypipeError):
 
 
 class MissingFileError(StorageError):
-    """A file or bucket does not exist."""
+    """A file or a bucket does not exist."""
 
 
 class DeniedError(StorageError):
-    """The storage refused the credentials, or this use of them."""
+    """The store rejected the credentials, or the credentials do not allow the operation."""
 
 
 class OutageError(StorageError):
-    """A fault that should pass, such as a timeout or a 5xx reply, outlasted the retries."""
+    """A temporary fault, such as a timeout or a 5xx reply, lasted through all retries. Try again later."""
 
 
 class RepositoryError(DeniedError, ConfigError):
-    """The Hugging Face Hub has no such repository or revision, or keeps it from us. It may not say which."""
+    """A repository or revision on the Hugging Face Hub does not exist, or the token gives no access to it.
+
+    The Hub gives the same answer for a private repository as for a missing one.
+    """
 
 
 class UnsafeStoreError(StorageError, ConfigError):
-    """The storage lacks what it takes to publish a version whole, and only once."""
+    """The output is on a store where a version cannot be published safely.
+
+    Publishing needs a write that fails if the file exists, and listings that show new files at once.
+    """
 
 
 class DamageError(RaypipeError):
-    """A stored file is not what its record says."""
+    """A file of the dataset has changed since it was written. `raypipe verify` says how to repair it."""
 
 
 class InputChangedError(RaypipeError):
-    """An input is no longer what the plan saw. Planning again cures it."""
+    """An input file changed after the build had listed it. The build handles this by planning again."""
 
 
 def redact(url: str) -> str:

@@ -17,11 +17,24 @@ from raypipe.stats import version_stats
 
 
 class NoSuchSplitError(ConfigError, KeyError):
+    """The dataset has no split of that name. It is a `KeyError` too, so that `in` and `get` work."""
+
     __str__ = ConfigError.__str__  # KeyError would print the message in quotes
 
 
 class Dataset(Mapping[str, Split]):
-    """A published version, as a mapping from split names to splits. Get one from `open` or `build`."""
+    """One published version of a dataset, as a read-only mapping from split names to splits.
+
+    Get one from `raypipe.open` or `raypipe.build`, and do not call the constructor. It stays on its version
+    when a build publishes a later one. `data["train"]` gives a `Split`, and `list(data)` gives the names of
+    the splits. An unknown name raises an error that is both a `KeyError` and a `ConfigError`.
+
+    Examples:
+        ```python
+        data = raypipe.open("tokens")
+        print(data.version, data.stats["tokens"], len(data["train"]))
+        ```
+    """
 
     def __init__(
         self,
@@ -37,22 +50,42 @@ class Dataset(Mapping[str, Split]):
 
     @property
     def url(self) -> str:
+        """The dataset's folder, as an absolute path or as a URL without credentials."""
         return str(self._store.root)
 
     @property
     def version(self) -> int:
+        """The number of this version. The first version of a dataset is 1."""
         return self._version.number
 
     @cached_property
     def stats(self) -> dict[str, Any]:
-        """The stats that `--json` prints."""
+        """The counts of records, documents, rows and tokens, in total and by split and source.
+
+        These are the keys that `raypipe inspect --json` prints. A dataset that `raypipe.build` returned also
+        has the keys that describe that build, such as `units_built` and `run`.
+        """
         return {**version_stats(self._version), **self._run}
 
     def removed(self, reason: str | None = None, source: str | None = None) -> pa.Table:
-        """The documents that were left out, in the order of the inputs: all, or those of a reason or source.
+        """List the documents that the build left out, and why.
 
-        The columns are `id`, `source`, `file`, `record` (from 1), `reason`, `detail` (such as the rule that
-        a filter applied) and `match` (the id of the copy that was kept, or the evaluation item).
+        The whole list is read into memory. For a very long list, use the command `raypipe removed`, which
+        prints it as it reads.
+
+        Args:
+            reason: List only the documents removed for this reason, such as `"duplicate"`, `"contaminated"`
+                or the name of a step.
+            source: List only the documents of this source.
+
+        Returns:
+            An Arrow table with one row for each document, in the order of the inputs. Its columns are `id`,
+                `source`, `file`, `record` (the line or row in the file, counted from 1), `reason`, `detail`
+                (such as the rule that a filter applied) and `match` (the id of the copy that was kept, or
+                the evaluation item).
+
+        Raises:
+            ConfigError: The dataset has no such reason or source.
         """
         removals = Removals(self._store, self._version, reason, source)
         table = pa.concat_tables([SCHEMA.empty_table(), *removals])

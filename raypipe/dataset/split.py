@@ -14,9 +14,25 @@ from raypipe.rows import Ints
 
 
 class Split:
-    """Rows by number, each a dict of `input_ids` and `seq_lengths` (int64 arrays) and `length`.
+    """The rows of one split, such as `train`, which you read by number.
 
-    Rows also have `labels` if only a part of them is to be learned, and any columns that were kept.
+    Get one from a `Dataset`, and do not call the constructor. `len(split)` is the number of rows.
+    `split[i]` reads row `i`, counted from 0 or, if `i` is negative, from the end. A row is a dict of:
+
+    - `input_ids`: the token ids, as an int64 NumPy array.
+    - `seq_lengths`: the length of each document in the row, as an int64 NumPy array.
+    - `length`: the number of tokens in the row.
+    - `labels`, if the dataset stores them: the token ids, with -100 at each token that is not trained on.
+    - Each column that the build kept with `keep_columns`.
+
+    A split can be pickled and shared among threads, so it works as a map-style dataset for PyTorch. To get
+    batches for training, use `raypipe.dataloader`.
+
+    Examples:
+        ```python
+        train = raypipe.open("tokens")["train"]
+        print(len(train), train[0]["input_ids"])
+        ```
     """
 
     def __init__(self, store: Store, version: Version, name: str, is_version_chosen: bool = False) -> None:
@@ -43,17 +59,30 @@ class Split:
 
     @cached_property
     def lengths(self) -> Ints:
-        """The tokens in each row. Reads no token data."""
+        """The number of tokens in each row, as a read-only int64 NumPy array. No token data is read."""
         lengths = self._shards.lengths()
         lengths.flags.writeable = False
         return lengths
 
     def to_hf(self) -> Any:
-        """A `datasets.Dataset` of the same rows, copied once into the `datasets` cache."""
+        """Convert the split for Hugging Face `datasets`.
+
+        The first call copies all rows into the cache folder of `datasets`. Later calls reuse that copy.
+
+        Returns:
+            A `datasets.Dataset` with the same rows in the same order.
+        """
         return convert.to_hf(self._shards)
 
     def to_ray(self) -> Any:
-        """A lazy `ray.data.Dataset` of the same rows, with a block for each shard."""
+        """Convert the split for Ray Data.
+
+        No rows are read until you consume the result. Ray's workers then read the shards themselves, so they
+        need access to the dataset's folder.
+
+        Returns:
+            A `ray.data.Dataset` with the same rows in the same order, in one block for each shard.
+        """
         return convert.to_ray(self._shards)
 
     def __repr__(self) -> str:
