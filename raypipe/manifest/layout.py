@@ -37,7 +37,7 @@ LEASE = re.compile(rf"{_OWN}/leases/([0-9]+)-[0-9a-f]{{32}}")
 DAMAGE = re.compile(rf"{_OWN}/damaged/[0-9a-f]{{32}}")
 _STEM = r"\w+/[\w.-]+/[0-9a-f]{12}-[0-9]{3,}"
 _FORMAT = "|".join(OUTPUT_FORMATS)
-SHARD = re.compile(rf"({_FORMAT})/{_STEM}-{_HASH}\.({_FORMAT}|mds\.zstd)")
+SHARD = re.compile(rf"({_FORMAT})/{_STEM}-{_HASH}\.({_FORMAT}|mds\.zstd|jsonl)")
 # Megatron finds both files by one name, which therefore holds the hash of each.
 MEGATRON_TOKENS = re.compile(rf"megatron/{_STEM}-[0-9a-f]{{16}}-{_HASH}\.bin")
 MEGATRON_INDEX = re.compile(rf"megatron/{_STEM}-{_HASH}-[0-9a-f]{{16}}\.idx")

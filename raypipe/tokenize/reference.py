@@ -31,6 +31,9 @@ class Reference(Protocol):
 
     def decode(self, ids: list[int]) -> str: ...
 
+    def plain_text(self, ids: list[int]) -> str:
+        """`decode`, without special tokens."""
+
     def token_id(self, token: str) -> int | None: ...
 
     def largest_id(self) -> int: ...
@@ -112,6 +115,9 @@ class JsonReference:
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
+
+    def plain_text(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=True)
 
     def token_id(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)
@@ -200,6 +206,9 @@ class SentencePieceReference:
             "".join(map(self.processor.id_to_piece, run)) if control else self.processor.decode(list(run))
             for control, run in groupby(ids, self.processor.is_control)
         )
+
+    def plain_text(self, ids: list[int]) -> str:
+        return self.processor.decode(ids)
 
     def token_id(self, token: str) -> int | None:
         id_ = self.processor.piece_to_id(token)

@@ -11,6 +11,7 @@ from raypipe.manifest.recipe import Recipe
 from raypipe.manifest.records import Shard, StoredFile
 from raypipe.manifest.store import Store
 from raypipe.rows import Rows
+from raypipe.tokenize.spec import TokenizerSpec
 
 Reader = Callable[[int, int], Rows]  # gives a shard's rows from start to stop. Threads may share it
 
@@ -21,9 +22,14 @@ class ShardFormat(ABC):
     recipe: Recipe
     # Gives the digests of the files that the unit being written had, if it was built before.
     earlier: Callable[[], Collection[str]] = tuple
+    tokenizer: TokenizerSpec | None = None  # given for writing, since a format may hold text
 
     example: ClassVar[str] = ""  # a line for the dataset card that opens {split} under PATH
     copies: ClassVar[int] = 1  # how often a dataset holds what `write` writes
+
+    def holds(self, split: str) -> bool:
+        """Whether the rows of a split are written in this format."""
+        return True
 
     @abstractmethod
     def write(self, stem: str, rows: Rows, table: pa.Table) -> StoredFile:

@@ -49,7 +49,7 @@ def write_pool(files: ShardFiles, split: str, documents: Rows, ledger: Ledger, w
 
 def run_documents(write: Write, job: Job, task: DocumentsTask, context: Context) -> Unit:
     def unit_of(documents: UnitDocuments) -> Unit:
-        files = ShardFiles(job.store, job.recipe, task.source, task.tag, task.key)
+        files = ShardFiles(job.store, job.recipe, task.source, task.tag, task.key, job.tokenizer)
         writer = _ShardWriter(write, files, documents.ledger, context.watch)
         for batch in documents.batches():
             writer.add(batch)

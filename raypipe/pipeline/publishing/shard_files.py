@@ -17,6 +17,7 @@ from raypipe.manifest.side_files import pool_origins
 from raypipe.manifest.store import Store
 from raypipe.packing import RowSpans
 from raypipe.rows import Ints, Ragged, Rows
+from raypipe.tokenize.spec import TokenizerSpec
 
 # Bounds a worker's memory, and keeps a shard near the 64 MiB that MDS readers expect.
 SHARD_TOKENS = 32_000_000
@@ -29,10 +30,19 @@ def shard_tokens(recipe: Recipe) -> int:
 
 
 class ShardFiles:
-    """`tag` tells this unit's shards from those of others. `key` is the unit's, if it writes rows."""
+    """`tag` tells this unit's shards from those of others. `key` and `tokenizer` are for writing rows."""
 
-    def __init__(self, store: Store, recipe: Recipe, source: str, tag: str, key: str = "") -> None:
+    def __init__(
+        self,
+        store: Store,
+        recipe: Recipe,
+        source: str,
+        tag: str,
+        key: str = "",
+        tokenizer: TokenizerSpec | None = None,
+    ) -> None:
         self._store, self.recipe, self._source, self._tag, self._key = store, recipe, source, tag, key
+        self._tokenizer = tokenizer
         self.shards: list[Shard] = []
 
     @cached_property
@@ -57,7 +67,9 @@ class ShardFiles:
         table = recipe.columns.to_table(rows, self._source, recipe.packings[split].prefix_len)
         files, sums = {}, None
         for name in recipe.formats:
-            format_ = format_class(name)(store, recipe, lambda: self._earlier)
+            format_ = format_class(name)(store, recipe, lambda: self._earlier, self._tokenizer)
+            if not format_.holds(split):
+                continue
             files[name], plain = format_.write_with_bytes(f"{name}/{stem}", rows, table)
             if plain:
                 sums, plain = checksums.encode(rows, recipe.columns.dtype, plain), None
