@@ -1,8 +1,10 @@
 """The settings of one source."""
 
+import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from raypipe.config.formats import INPUT_FORMATS
 from raypipe.config.section import Count, Natural, Quantity, Section, SplitName, Text, listed
@@ -15,6 +17,19 @@ _FIELDS = {
     "messages": ("messages_field",),
     "prompt_completion": ("prompt_field", "completion_field"),
 }
+
+
+def is_data(value: Any) -> bool:
+    """Whether a value holds records itself, as a table or a generator does, and is no path or section."""
+    library = type(value).__module__.partition(".")[0]
+    if isinstance(value, str | bytes | os.PathLike | BaseModel) or library == "omegaconf":
+        return False
+    if isinstance(value, list | tuple):
+        return any(isinstance(each, Mapping) for each in value)
+    if isinstance(value, Mapping):
+        return library in ("datasets", "raypipe")  # their datasets map names to splits
+    protocols = ("__iter__", "__aiter__", "__getitem__", "__arrow_c_stream__")
+    return callable(value) or library == "pyarrow" or any(hasattr(type(value), each) for each in protocols)
 
 
 class ReadConfig(Section):
@@ -71,7 +86,8 @@ class ReadConfig(Section):
 
 
 class SourceConfig(ReadConfig):
-    """A named set of inputs: files or a raypipe dataset (`path`), or a Hugging Face dataset (`dataset`)."""
+    """A named set of inputs: files or a raypipe dataset (`path`), or a Hugging Face dataset or a Python
+    object (`dataset`)."""
 
     path: Annotated[Annotated[tuple[Text, ...], Field(min_length=1)] | None, BeforeValidator(listed)] = None
     """A file, folder, glob or URL, a list of them, or the folder of a raypipe dataset. Give either `path` or
@@ -100,6 +116,16 @@ class SourceConfig(ReadConfig):
     contributes in proportion to its size."""
     storage_options: dict[str, Any] | None = Field(None, repr=False)
     """Options for fsspec, which replace the job's `storage_options` for this source."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _data_as_dataset(cls, given: Any) -> Any:
+        """An object may stand wherever a path may."""
+        if is_data(given):
+            return {"dataset": given}
+        if isinstance(given, dict) and given.get("dataset") is None and is_data(given.get("path")):
+            return given | {"path": None, "dataset": given["path"]}
+        return given
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
