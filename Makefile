@@ -3,11 +3,13 @@ BIN := .venv/bin
 # make test-full installs MinIO, Azurite and Kubernetes here; those already on the PATH do as well.
 export PATH := $(PATH):$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/azurite/node_modules/.bin:$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: install demo test test-full lint bench install-test install-full install-bench
+.PHONY: install demo test test-full test-crds lint docs bench install-test install-full install-bench
 
 install: .venv/installed
 install-test: .venv/tokenizers
-install-full: install-test .venv-mosaic/installed .venv-trainers/installed .venv-bare/installed .venv-node/installed .tools/minio .tools/azurite .tools/kubernetes
+# Safe under make -j: no two recipes write to one folder at the same time.
+install-full: install-test .venv-mosaic/installed .venv-trainers/installed .venv-bare/installed .venv-skinny/installed \
+	.venv-node/installed .tools/minio .tools/azurite .tools/kubernetes
 install-bench: install-test .venv-bench/installed .venv-mosaic/installed .tools/minio
 
 demo: install
@@ -18,6 +20,17 @@ test: install-test
 
 test-full: install-full
 	$(BIN)/pytest -m full
+
+# KUBERAY is a clone of github.com/ray-project/kuberay. It is checked before anything is installed.
+CRDS = $(or $(KUBERAY),$(error set KUBERAY to a clone of KubeRay, as in: make test-crds KUBERAY=../kuberay))/ray-operator/config/crd/bases
+test-crds:
+	@test -d "$(CRDS)" || { echo "$(CRDS) does not exist. Set KUBERAY to a clone of KubeRay." >&2; exit 2; }
+	$(MAKE) install-test .tools/kubernetes
+	@command -v kube-apiserver >/dev/null || { echo "kube-apiserver is missing. Put it or micromamba on the PATH." >&2; exit 2; }
+	KUBERAY_CRD_DIR="$(CRDS)" $(BIN)/pytest tests/submission/test_kubernetes.py
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 lint: install
 	$(BIN)/ruff check .
@@ -77,6 +90,17 @@ bench: install-bench
 	.venv-bare/bin/pip uninstall --quiet --yes raypipe
 	touch $@
 
+# raypipe-skinny's dependencies at their lower bounds, and its build backend. A test installs raypipe-skinny.
+# The extras are in a folder of their own, so that tests can run with and without them.
+.venv-skinny/installed: skinny/pyproject.toml scripts/lower_bounds.py
+	$(PYTHON) -m venv --clear .venv-skinny
+	$(PYTHON) scripts/lower_bounds.py > .venv-skinny/bounds.txt
+	$(PYTHON) scripts/lower_bounds.py s3 tokenizers | grep -vxFf .venv-skinny/bounds.txt > .venv-skinny/extras.txt
+	.venv-skinny/bin/pip install --quiet --no-compile --requirement .venv-skinny/bounds.txt torch==2.13.0 hatchling
+	.venv-skinny/bin/pip install --quiet --no-compile --requirement .venv-skinny/extras.txt \
+		--constraint .venv-skinny/bounds.txt --target .venv-skinny/extras
+	touch $@
+
 # A cluster's node that has Ray and nothing else, and wheels from which a job installs the rest.
 .venv-node/installed: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-node
@@ -99,6 +123,7 @@ bench: install-bench
 	command -v azurite-blob || ! command -v npm || npm install --prefix $(CURDIR)/$@ --silent --no-package-lock \
 		--no-audit --no-fund --ignore-scripts azurite@3.35.0
 
-.tools/kubernetes:
+# After MinIO, since two runs of micromamba would share its package cache.
+.tools/kubernetes: | .tools/minio
 	command -v kube-apiserver || ! command -v micromamba || micromamba create --quiet --yes -p $(CURDIR)/$@ \
 		-c conda-forge etcd kubernetes-server kubernetes-client
