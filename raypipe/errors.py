@@ -20,6 +20,10 @@ class ConfigError(RaypipeError, ValueError):
     """
 
 
+class ArgumentError(ConfigError):
+    """Its message names arguments in backticks, so that the command can name its flags in their place."""
+
+
 class StorageError(RaypipeError):
     """A file could not be listed, read or written."""
 

@@ -50,12 +50,16 @@ def _first_argument(data: Data, config: Settings, keywords: Settings, options: A
         url = data._store.root if isinstance(data, Dataset | Split) else _location(data, options)
         if str(other := _location(given["remote"], options)) != str(url):
             raise ConfigError(
-                f"The data is named twice: {url} by the first argument, and {other} by {way('remote')}."
+                f"The data is named twice: {url} by the first argument, and {other} by {way('remote')}. "
+                "Remove one of them, or use streams to read both."
             )
     if not isinstance(data, Dataset | Split):
         return {"remote": data}
     if keywords.get("storage_options") not in (None, data._store.root.options):
-        raise ConfigError("storage_options go with a URL. For an open dataset, pass them to open.")
+        raise ConfigError(
+            "storage_options cannot be changed for a dataset that is already open. Pass them to "
+            "raypipe.open, or give the loader the dataset's URL."
+        )
     if not isinstance(data, Split):
         return {"remote": None}
     if given.get("split") not in (None, data._name):

@@ -29,11 +29,14 @@ def lengths_of(dataset: Any, column: str, progress: bool) -> NDArray[Any]:
     """In whichever type of integer needs no copy."""
     if isinstance(dataset, Split):
         if column not in (*TOKEN_COLUMNS, "labels", "attention_mask", "length"):  # all of one length
-            raise ConfigError(f'A split stores the lengths of input_ids, and not those of "{column}".')
+            raise ConfigError(
+                f'A split stores the lengths of input_ids, and not those of "{column}". Leave out column.'
+            )
         return dataset.lengths
     if isinstance(dataset, Mapping) or not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")):
         raise ConfigError(
-            f"Lengths need one split whose rows are read by number, and this is a {type(dataset).__name__}."
+            f"raypipe.lengths needs one split whose rows can be read by index, and this is a "
+            f'{type(dataset).__name__}. Pass one split, such as dataset["train"], that is not streaming.'
         )
     library = if_imported("datasets")  # a caller who has a Dataset has imported it
     if not (library and isinstance(dataset, library.Dataset)):
@@ -71,7 +74,10 @@ def _from_offsets(dataset: Any, column: str, progress: bool) -> NDArray[np.uint3
         raise _no_column(column, dataset.column_names)
     stored = dataset.data.column(column)
     if not isinstance(stored.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        raise ConfigError(f'The column "{column}" holds {stored.type}, not a list of ids for each row.')
+        raise ConfigError(
+            f'The column "{column}" holds {stored.type}, not a list of ids for each row. '
+            "Tokenize the rows first, or set column to the one that holds their ids."
+        )
     lengths, done = np.empty(len(stored), np.uint32), 0
     with _bar(len(stored), progress) as bar:
         for chunk in stored.iterchunks():
@@ -105,5 +111,6 @@ def _scanned(dataset: Any, column: str, progress: bool, cause: str, advice: str)
 
 def _no_column(column: str, found: Iterable[str]) -> ConfigError:
     return ConfigError(
-        f'The rows have no "{column}" (found: {", ".join(found)}). Tokenize them first, or name the column.'
+        f'The rows have no "{column}" (found: {", ".join(found)}). '
+        "Tokenize them first, or set column to the one that holds their ids."
     )

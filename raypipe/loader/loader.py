@@ -30,9 +30,22 @@ _HEAD_START = 0.005
 
 
 class Loader:
-    """Each pass over it is one epoch or, with phases, the whole run. Get one from `raypipe.dataloader`.
+    """Gives one rank of a training job its batches, as dicts of PyTorch tensors.
 
-    A pass that is left early does not count: the next one starts where that one did.
+    Get a loader from `raypipe.dataloader`, and not by calling this class.
+
+    ```python
+    loader = raypipe.dataloader("tokens", batch_size=8, shuffle="blocks")
+    for batch in loader:
+        loss = model(**batch).loss
+    ```
+
+    Each `for` loop over the loader gives the next epoch or, if you set `phases`, the whole run. A step is one
+    batch on every rank. `len(loader)` is the number of steps in the current epoch, and is the same on every
+    rank. It raises a `TypeError` if the last phase has no end.
+
+    If you `break` out of a loop, the next loop repeats those batches. To go on instead, call
+    `loader.load_state_dict(loader.state_dict())` first.
     """
 
     def __init__(self, streams: Sequence[Stream], config: LoaderConfig, shape: Shape = padding.batch) -> None:
@@ -63,31 +76,60 @@ class Loader:
         return {**vars(self), "_kept": {}}
 
     def __len__(self) -> int:
-        """The steps in the current epoch, the same on every rank."""
+        """The number of steps in the current epoch, which is the same on every rank."""
         if (start := self._start) not in self._lengths:
             with self._timing_out():
                 self._lengths[start] = self._plan.length(start)
         return self._lengths[start]
 
     def __bool__(self) -> bool:
-        """A run without an end has no length."""
+        """Whether there are any batches. Unlike `len`, this also works for a run without an end."""
         return bool(self._config.phases) or bool(len(self))
 
     @property
     def epoch(self) -> int:
-        """That of the next batch, from 0."""
+        """The epoch of the next batch, counted from 0."""
         return self._cursor.epoch
 
     @property
     def stats(self) -> dict[str, Any]:
-        """What this rank has received from this loader, and how long it waited."""
+        """What this rank has received from this loader, and how long it has waited for data.
+
+        The dict has these keys:
+
+        - `epoch`, `step`: the position of the next batch.
+        - `batches`, `rows`, `tokens`: the batches so far, the stored rows in them, and their tokens.
+        - `fill`: the share of the batches that is not padding, or `None` before the first batch.
+        - `truncated_tokens`: the tokens that `max_seq_len` cut off.
+        - `dropped_rows`: the rows that `drop_last` leaves out of this epoch, on all ranks together.
+        - `skipped_steps`: with `skip`, the steps that it leaves out of this epoch.
+        - `excluded_tokens`: with `exclude`, the tokens so far that got no label because of it.
+        - `divided_rows`: with `sequence_packing` and `shuffle="blocks"`, the documents so far that were
+          divided between packed rows.
+        - `waited_seconds`, `waiting_share`: how long your loop has waited for data, in seconds and as a share
+          of its time.
+        - `first_batch_seconds`: the wait for the first batch of each loop, which those two leave out.
+        - `streams`: for each stream by name, its `version` and `stored_rows`, the planned `epoch_rows` and
+          `repeat`, and the `rows`, `tokens`, `row_share` and `token_share` received so far.
+        """
         received = self._stats.stats(self._plan.streams, self._plan.epoch_rows)
         return {"epoch": self.epoch, "step": self._cursor.step, **self._plan.counts(self._start), **received}
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. A restored position in that epoch stands."""
+        """Chooses the epoch that the next loop gives.
+
+        The loader goes on to the next epoch by itself, so you need this only to choose a different one. It is
+        safe to call after `load_state_dict`: if the state was saved in this epoch, the loader keeps its
+        position.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Raises:
+            ConfigError: If `epoch` is negative.
+        """
         if (epoch := operator.index(epoch)) < 0:
-            raise ConfigError(f"An epoch counts from 0, so it cannot be {epoch}.")
+            raise ConfigError(f"set_epoch was given {epoch}, but epochs count from 0. Pass 0 or more.")
         start = self._start
         if self._is_restored and (start.epoch, start.step) == (epoch + 1, 0):
             # The state was saved on that epoch's last step, and the trainer takes it for unfinished.
@@ -96,14 +138,31 @@ class Loader:
             self._move(self._plan.start_of(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """Small JSON, the same on every rank. It counts the batches that the trainer has received."""
+        """Returns the loader's position, for you to save with a checkpoint.
+
+        The state counts the batches that your loop has received, and not those that workers have built ahead.
+        It is the same on every rank, so one rank can save it for all.
+
+        Returns:
+            A small dict that can be saved as JSON. Every later release of raypipe can load it.
+        """
         return self._plan.dump(self._cursor)
 
     def load_state_dict(self, state_dict: dict[str, Any], allow_changes: bool = False) -> None:
-        """The next pass goes on from there, in the dataset version that the state was saved on.
+        """Resumes from a saved position, so that the next loop starts with the batch that came next.
 
-        With `allow_changes` and `shuffle="blocks"`, it goes on with this loader's streams, weights, phases,
-        batch size and versions instead. No row that was seen comes again before its stream's next pass.
+        The number of ranks may differ from that of the saved run. If the dataset has a newer version by now,
+        the loader goes back to the version that the state was saved on.
+
+        Args:
+            state_dict: What `state_dict` returned.
+            allow_changes: Whether to go on with this loader's streams, weights, phases, batch size, seed and
+                dataset versions, where they differ from those of the state. A row that was seen does not come
+                again until the rest of its stream has been used. A change needs `shuffle="blocks"`.
+
+        Raises:
+            ConfigError: If the state was saved with other data or settings and that change is not allowed, or
+                if it is not the state of a raypipe loader.
         """
         plan, cursor = plans.restored(self._plan, state_dict, self._streams, allow_changes)
         if plan is not self._plan:
@@ -118,18 +177,70 @@ class Loader:
         self._moves += 1
 
     def schedule(self) -> list[dict[str, Any]]:
-        """For each phase: its steps and batch size, and each stream's rows, tokens and passes."""
+        """Returns the plan of the run, so that you can check it before you train. Needs `shuffle="blocks"`.
+
+        Each phase has its number as `phase`, and `start_step`, `end_step`, `batch_size`, `global_batch_size`,
+        `tokens` and `streams`. For each stream by name, `streams` has its `rows`, its `tokens`, and `passes`,
+        which is how many times the phase goes through the stream.
+
+        Tokens are estimated from mean row lengths. A value is `None` if it is not known, such as the end of a
+        phase that has no end.
+
+        Returns:
+            A dict for each phase. Without `phases`, the list describes the current epoch.
+
+        Raises:
+            ConfigError: If `shuffle` is not `"blocks"`.
+        """
         return summary.phases(plans.with_blocks(self._plan, "schedule"), self._epoch_in_question(None))
 
     def explain(self, step: int, epoch: int | None = None) -> list[dict[str, Any]]:
-        """The stored rows in a step, on all ranks, with their documents. By default in the current epoch."""
+        """Lists the stored rows of a step on all ranks, with the documents in each. It reads no tokens.
+
+        Each row has these keys:
+
+        - `rank`, `batch_row`: the rank that gets the row, and its place in that rank's batch.
+        - `stream`, `source`, `shard`, `row`: where the row is stored.
+        - `documents`: the `id`, `file` and `record` of each document in the row. It is `None` if the shard
+          does not store them, as in MDS that another tool wrote.
+        - `tokens`: only if packing divided the stored row, the range of its tokens that is in this batch row.
+
+        Args:
+            step: The step within the epoch, counted from 0.
+            epoch: The epoch. The default is the current one.
+
+        Returns:
+            A dict for each stored row, in the order of the ranks and their batches.
+
+        Raises:
+            ConfigError: If the epoch has no such step, or the step came before the last change that
+                `allow_changes` made.
+        """
         step, epoch = operator.index(step), self._epoch_in_question(epoch)
         if not (found := self._plan.at(self._start, epoch, step)):
-            raise ConfigError(f"Epoch {epoch} has no step {step}.")
+            raise tracing.no_step(epoch, step)
         return tracing.explain(self._plan.catalog, found)
 
     def find(self, ids: Iterable[str | int] | str, epoch: int | None = None) -> list[dict[str, Any]]:
-        """The step, rank and row of each place where some documents come, in the order of the steps."""
+        """Finds the past and future steps that hold some documents. Needs `shuffle="blocks"`.
+
+        Each match has the document's `id`, its `epoch` and `step`, and the keys of `explain` other than
+        `documents`. `global_step` counts steps from the start of the run, as `skip` does, and is `None` with
+        `max_tokens`. `skipped` says whether `skip` leaves the step out.
+
+        Each call reads all the ids in the dataset, so pass all your ids at once.
+
+        Args:
+            ids: The id of a document, or several. An id is the value of its source's `id_field`, or else
+                `FILE:RECORD`.
+            epoch: The epoch to look in. The default is the current one.
+
+        Returns:
+            A dict for each match, in the order of the steps. An id that is not in the epoch has none.
+
+        Raises:
+            ConfigError: If `shuffle` is not `"blocks"`, or the data stores no ids.
+        """
         plan, wanted = plans.with_blocks(self._plan, "find"), [ids] if isinstance(ids, str | int) else ids
         return tracing.find(plan, self._cursor, self._epoch_in_question(epoch), map(str, wanted))
 
@@ -152,8 +263,9 @@ class Loader:
             self._start = cursor
         elif self._config.shuffle and cursor.step > self._start.step + 1:
             log.warning(
-                "The last pass was left at step %d, and this one repeats it from step %d. To go on instead, "
-                "call loader.load_state_dict(loader.state_dict()) first, or set_epoch.",
+                "The last loop over the loader was left at step %d, and this one repeats it from step %d. To "
+                "go on instead, call loader.load_state_dict(loader.state_dict()) before the loop. To start "
+                "another epoch, call loader.set_epoch.",
                 *(cursor.step, self._start.step),
             )
         start = self._cursor = self._start
@@ -173,7 +285,10 @@ class Loader:
                 yield batch
                 asked_at = time.perf_counter()
                 if moves != self._moves and after.epoch == start.epoch:
-                    raise RaypipeError("The loader was restored or moved during this pass. Start a new one.")
+                    raise RaypipeError(
+                        "load_state_dict or set_epoch was called during this loop over the loader, so the "
+                        "loop cannot go on. Start a new one after such a call."
+                    )
         if left_at is None:
             self._advance(Cursor(start.epoch + 1, tokens=start.tokens))
 
@@ -187,7 +302,10 @@ class Loader:
         try:
             yield
         except TimeoutError:
-            raise RaypipeError(f"No data came within the timeout of {self._config.timeout:g} s.") from None
+            raise RaypipeError(
+                f"The loader got no data within its timeout of {self._config.timeout:g} s. Check that the "
+                "storage can be reached, or raise timeout. With timeout=0, the loader waits without a limit."
+            ) from None
 
     def _built(self, start: Cursor) -> Generator[tuple[dict[str, Any], Tally, Cursor], None, None]:
         config, batcher, to_tensors = self._config, self._batcher, converter(self._config.pin_memory)

@@ -53,13 +53,20 @@ class Opener:
             try:
                 stored = storable(own.version.loader)
             except ValueError as error:
-                raise ConfigError(f"The loader defaults of {own.store.root}: {error}") from None
+                raise ConfigError(
+                    f"The loader defaults that are stored with {own.store.root} cannot be used: "
+                    f"{str(error).rstrip('.')}. Upgrade raypipe if a newer release built the dataset. "
+                    "Otherwise correct the loader section of its config, and build again."
+                ) from None
             is_other_mix = config.streams or own.source or (own.split or "train") != "train"
             for key in stored.keys() - config.model_fields_set:
                 if is_other_mix and key in ("streams", "epoch_size", "phases"):
                     continue
                 if found.setdefault(key, stored[key]) != stored[key]:
-                    raise ConfigError(f"The streams' datasets store different defaults for {key}. Set it.")
+                    raise ConfigError(
+                        f"The streams' datasets store different defaults for {key}: {found[key]} and "
+                        f"{stored[key]}. Choose one, and pass it to the loader as {key}."
+                    )
         return found
 
     def with_phase_streams(self, config: LoaderConfig) -> LoaderConfig:
@@ -72,8 +79,8 @@ class Opener:
         sources = own.version.sources
         if unknown := named - set(sources):
             raise ConfigError(
-                f'phases: "{min(unknown)}" is no stream or source. '
-                f"{own.store.root} has the sources: {', '.join(sources)}."
+                f'phases: "{min(unknown)}" is not the name of a stream or source. '
+                f"Use one of the sources of {own.store.root}: {', '.join(sources)}."
             )
         is_all_named = all(phase.named for phase in config.phases or ())
         streams = {name: StreamConfig.checked({}) for name in sources if name in named or not is_all_named}
@@ -98,7 +105,10 @@ class Opener:
         is_open = self._data is not None and not config.remote
         cache = Location.of(config.local) if config.local else None
         if cache and not cache.is_local and (is_open or config.remote):
-            raise ConfigError(f"local must be a folder on this machine, not {cache}.")
+            raise ConfigError(
+                f"local must be a folder on this machine, not {cache}, because the loader caches shards in "
+                "it. Give a local path, or leave out local."
+            )
         folder = cache.path if cache and (is_open or cache != _place(name, config)) else None
         if not (own := self._own(name, given, loader)):
             return _foreign(name, config, folder)
@@ -114,7 +124,8 @@ class Opener:
         if (data := self._data) is not None and not config.remote:
             if config.version not in (None, number := data._version.number):
                 raise ConfigError(
-                    f"version is {config.version}, but the open dataset is at version {number}. Give its URL."
+                    f"version is {config.version}, but the open dataset is at version {number}. Give its URL "
+                    f"to the loader instead, or open it with version={config.version}."
                 )
             return _Own(data._store, data._version, number, config.split)
 
@@ -183,7 +194,10 @@ def _inheriting(stream: StreamConfig, loader: LoaderConfig) -> StreamConfig:
 
 def _place(name: str, config: StreamStorage) -> Location:
     if not (url := config.remote or config.local):
-        raise ConfigError(f'No data for the stream "{name}". Give a dataset or its URL, or remote or local.')
+        raise ConfigError(
+            f'No data was given for the stream "{name}". Pass a dataset, its folder or its URL as the '
+            "loader's first argument, or set remote or local."
+        )
     return Location.of(url, config.storage_options)
 
 
@@ -215,7 +229,13 @@ def _foreign(name: str, config: StreamConfig, cache: str | None) -> Stream:
         # Never cached: an old index would hide what has been added since.
         if (data := (folder / "index.json").read_if_present()) is not None:
             if config.source or config.version:
-                raise ConfigError(f"{folder} was not written by raypipe, so it has no sources or versions.")
+                raise ConfigError(
+                    f"{folder} was not written by raypipe, so it has no sources or versions. "
+                    f'Leave out source and version for the stream "{name}".'
+                )
             return Stream(name, config, folder, foreign_shards(folder / "index.json", data, config), cache)
     index = f"{config.split}/index.json" if config.split else "index.json"
-    raise ConfigError(f"No raypipe dataset has been published at {place}, and it holds no {index} of MDS.")
+    raise ConfigError(
+        f"No raypipe dataset has been published at {place}, and it holds no {index} of MDS. Give the output "
+        "of a build that has finished, or a folder of MDS."
+    )

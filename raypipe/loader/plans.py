@@ -33,7 +33,10 @@ def make_plan(streams: Sequence[Stream], config: LoaderConfig, world_size: int) 
 
 def with_blocks(plan: Plan, feature: str) -> BlockPlan:
     if not isinstance(plan, BlockPlan):
-        raise ConfigError(f'{feature} needs shuffle="blocks".')
+        raise ConfigError(
+            f'loader.{feature} needs shuffle="blocks", and this loader has shuffle={plan.config.shuffle}. '
+            "Use that shuffle for new runs. Under any shuffle, loader.explain(step) lists the rows of a step."
+        )
     return plan
 
 
@@ -51,7 +54,8 @@ def restored(plan: Plan, given: Any, streams: Sequence[Stream], allow_changes: b
     if isinstance(saved, BlockState) or isinstance(plan, BlockPlan):
         raise ConfigError(
             f"The state was saved with shuffle {saved.settings.get('shuffle')}, and the loader has "
-            f"{plan.config.shuffle}. Not even allow_changes can take a run from one order to the other."
+            f"{plan.config.shuffle}. Not even allow_changes can change the shuffle of a run. "
+            "Give the loader the state's shuffle, or start without the state."
         )
     try:
         own = states.pinned(saved.streams, streams if allow_changes else plan.streams, not allow_changes)
@@ -60,7 +64,7 @@ def restored(plan: Plan, given: Any, streams: Sequence[Stream], allow_changes: b
         states.check_settings(saved.settings, plan.settings)
     except ConfigError as error:
         raise ConfigError(
-            f'{error} allow_changes=True takes changes only in a run with shuffle="blocks".'
+            f'{error} allow_changes=True accepts a change only in a run with shuffle="blocks".'
         ) from None
     plan.check(saved)
     return plan, saved.cursor

@@ -11,7 +11,10 @@ def _from_environment(name: str) -> int | None:
     if not (text := os.environ.get(name, "").strip()):
         return None
     if not text.isdecimal():
-        raise ConfigError(f'The environment sets {name} to "{text}", which is not a count.')
+        raise ConfigError(
+            f'The environment sets {name} to "{text}", which is not a whole number. '
+            "Correct it, or pass rank and world_size to the loader."
+        )
     return int(text)
 
 
@@ -29,8 +32,14 @@ def find_rank(config: LoaderConfig) -> tuple[int, int]:
         found = rank, size
     size = size or found[1] or 1
     if rank is None and size > 1 and (found[0] is None or found[1] != size):
-        raise ConfigError(f"The world size is {size}, but this process's rank in it is not known. Pass rank.")
+        raise ConfigError(
+            f"The world size is {size}, but neither torch.distributed nor RANK and WORLD_SIZE give this "
+            f"process's rank among {size}. Pass rank to the loader."
+        )
     rank = (found[0] or 0) if rank is None else rank
     if rank >= size:
-        raise ConfigError(f"rank is {rank}, so world_size must be more than {size}.")
+        raise ConfigError(
+            f"rank is {rank}, but world_size is {size}, and ranks count from 0. "
+            f"Pass a rank below {size}, or a world_size above {rank}."
+        )
     return rank, size

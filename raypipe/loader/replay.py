@@ -51,16 +51,19 @@ def step_text(saved: Any, url: str | None, step: int, epoch: int | None) -> dict
     """The rows of all ranks, in order. `url` stands in for the place of the state's dataset."""
     if not isinstance(state := parse(saved), BlockState):
         raise ConfigError(
-            'Only a state of shuffle="blocks" says where its data is. For this one, make its loader and call '
-            "loader.explain(step)."
+            'This state was not saved with shuffle="blocks", so it does not say where its data is. Create '
+            "its loader in Python, load the state and call loader.explain(step)."
         )
     if url and len(places := {place.keys["remote"] for place in state.streams}) > 1:
-        raise ConfigError(f"The state's streams are in {len(places)} places, so leave out OUTPUT.")
+        raise ConfigError(
+            f"The state's streams are in {len(places)} places, and OUTPUT can stand for only one. "
+            "Leave out OUTPUT, so that each stream is read from the place that the state names."
+        )
     plan = reopened(state, url=url)
     if epoch is None:  # a state from the last step of an epoch names the next one
         epoch = state.epoch - (state.epoch > state.layout.start.epoch and not (state.position or state.row))
     if not (steps := plan.at(state.cursor, epoch, step)):
-        raise ConfigError(f"Epoch {epoch} has no step {step}.")
+        raise tracing.no_step(epoch, step)
     reader = RangeReader(plan.catalog)
     tokenizers = {at: _tokenizer(stream) for at, stream in enumerate(plan.streams)}
 

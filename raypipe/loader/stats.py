@@ -27,8 +27,9 @@ class LoaderStats:
         if tally.truncated_tokens and not self._has_warned:
             self._has_warned = True
             log.warning(
-                "Rows longer than max_seq_len, %d, lose their ends. loader.stats counts the tokens. "
-                "A build with that seq_len splits them instead.",
+                "Some rows are longer than max_seq_len, %d, and lose their ends. "
+                'loader.stats["truncated_tokens"] counts the lost tokens. To keep them, raise max_seq_len, '
+                "or build the dataset with that length as seq_len, which splits long documents.",
                 self._config.max_seq_len,
             )
         self._tallies.append(tally)
@@ -71,7 +72,7 @@ class LoaderStats:
         depth = self._depth + self._longest_wait / (self._training / self._timed)
         remedy = f"prefetch_factor={math.ceil(depth / workers)}" if workers else "num_workers=2"
         log.warning(
-            "The trainer has waited for data %.0f%% of the time. A deeper prefetch would help: set %s.",
+            "The trainer has waited for data %.0f%% of the time. To build more batches ahead, set %s.",
             100 * self._waiting_share,
             remedy,
         )

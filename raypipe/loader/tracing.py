@@ -33,6 +33,13 @@ Excluded = dict[tuple[int, int], list[int]]  # by shard and row, the pieces
 _THREADS = 16
 
 
+def no_step(epoch: int, step: int) -> ConfigError:
+    return ConfigError(
+        f"Epoch {epoch} has no step {step}. Epochs count from 0, and so do the steps within each epoch. "
+        "For a step of another epoch, give that epoch and the step's number within it."
+    )
+
+
 def _rows(steps: Sequence[TrainingStep]) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """Each sample's shard and row, and where it stands in the step."""
     for rank, step in enumerate(steps):
@@ -75,7 +82,10 @@ def _with_origins(catalog: Catalog, numbers: list[int]) -> Iterator[tuple[int, S
 def _search(catalog: Catalog, wanted: IdList, feature: str, keeps: bool = False) -> Iterator[Hit]:
     """Shards go by their numbers in the catalog. With `keeps`, a node's ranks search only once."""
     if not any(stream.version for stream in catalog.streams):
-        raise ConfigError(f"{feature} needs a raypipe dataset. Other tools' MDS has no ids of documents.")
+        raise ConfigError(
+            f"{feature} needs a raypipe dataset, because MDS from another tool stores no ids of documents. "
+            f"Build a dataset from the text with raypipe, or do without {feature}."
+        )
     for stream, first in zip(catalog.streams, catalog.first_shards.tolist(), strict=False):
         if isinstance(stream.shards, OwnShards):
             search = partial(documents.find, Store(stream.folder), wanted)
@@ -88,8 +98,8 @@ def _traceable(stream: Stream, shards: ShardList, feature: str) -> Iterator[Held
     for held in shards.held():
         if not held.shard.origins:
             raise ConfigError(
-                f"{feature} needs the origins of documents, and {stream.folder} has shards that were stored "
-                "without them. Build it again with --rebuild."
+                f"{feature} needs the id, file and record of each document, and {stream.folder} has shards "
+                "that were stored without them. Build it again with --rebuild."
             )
         yield held
 
@@ -114,7 +124,8 @@ def excluded_pieces(catalog: Catalog, config: LoaderConfig) -> Excluded:
     if missing:
         versions = ", ".join(sorted({str(each.version_number) for each in catalog.streams if each.version}))
         log.warning(
-            "exclude: no stream has %d of its %d ids, such as %r, in version %s.",
+            "exclude: the loader's streams lack %d of the %d ids, such as %r (dataset version %s). Those ids "
+            "exclude nothing. Check that they are spelled as loader.explain gives them.",
             *(len(missing), len(wanted), min(missing), versions),
         )
     return dict(found)
@@ -131,8 +142,8 @@ def find(plan: BlockPlan, now: Cursor, epoch: int, ids: Iterable[str]) -> list[d
         unplaced |= set() if steps else {name}
     if unplaced and (epoch, 0) < (start.epoch, start.step):
         log.warning(
-            "find: %r may have come before the run was changed, at step %d of epoch %d. A state from before "
-            "that can tell.",
+            "find: the document %r may have come before the run was changed, at step %d of epoch %d. To "
+            "search the earlier steps, load a state from before that change.",
             *(min(unplaced), start.step, start.epoch),
         )
     return [

@@ -3,10 +3,11 @@
 import contextlib
 import time
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from raypipe.display.progress import Progress
-from raypipe.errors import ConfigError
+from raypipe.errors import ArgumentError, ConfigError
 from raypipe.hashing import digest
 from raypipe.maintenance.pins import pins_of
 from raypipe.manifest import layout
@@ -19,7 +20,6 @@ from raypipe.manifest.store import Store
 from raypipe.pipeline.publishing.views import write_views
 from raypipe.prefetch import prefetched
 
-DEFAULT_KEEP = 3
 ABANDONED_SECONDS = 7 * 24 * 3600
 
 _THREADS = 16
@@ -35,10 +35,13 @@ class _Garbage:
 
 
 def collect(store: Store, keep: int, delete: bool, progress: Progress) -> dict[str, Any]:
-    if keep < 1:
-        raise ConfigError("--keep must be at least 1: the newest version is never deleted.")
+    if isinstance(keep, bool) or not isinstance(keep, Integral) or keep < 1:
+        raise ArgumentError(
+            "`keep` must be a whole number of at least 1, because the newest version is never deleted. "
+            f"You gave {keep!r}."
+        )
     if not store.version_numbers() and not (store.root / layout.STATE).info():
-        raise ConfigError(f"{store.root} is not a raypipe dataset.")
+        raise ConfigError(f"{store.root} is not a raypipe dataset. Name the output folder of a build.")
     progress.stage("Listing files")
     with locked(store.root, "gc", progress.say) if delete else contextlib.nullcontext() as lock:
         inventory = Inventory.of(store.root)

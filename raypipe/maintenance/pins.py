@@ -35,7 +35,10 @@ def unpin(store: Store, number: int | None, name: str) -> dict[str, Any]:
     numbers = sorted(each for each, names in pins.items() if name in names and number in (None, each))
     if not numbers:
         held = "; ".join(f"version {each}: {', '.join(names)}" for each, names in sorted(pins.items()))
-        raise ConfigError(f'{store.root} has no such pin "{name}". Its pins: {held or "none"}.')
+        raise ConfigError(
+            f'{store.root} has no such pin "{name}"{"" if number is None else f" on version {number}"}. '
+            + (f"Name one of its pins ({held})." if held else "None of its versions is pinned.")
+        )
     for each in numbers:
         (store.root / layout.pin(each, name)).remove()
     return {"output": str(store.root), "name": name, "versions": numbers}
@@ -44,5 +47,6 @@ def unpin(store: Store, number: int | None, name: str) -> dict[str, Any]:
 def _check_name(name: str) -> None:
     if not layout.PIN.fullmatch(layout.pin(1, name)) or len(name) > 100:
         raise ConfigError(
-            "A pin's name has up to 100 letters, digits and _ . - and starts with neither . nor -"
+            f'"{name}" cannot name a pin. A pin\'s name has up to 100 letters, digits, underscores, dots and '
+            "hyphens, and does not start with a dot or a hyphen."
         )

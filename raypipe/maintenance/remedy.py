@@ -25,7 +25,8 @@ def remedy(store: Store, version: Version, bad: Set[str], inventory: Inventory, 
         others = f" The same holds for {plural(len(gone) - 1, 'more input')}." * (len(gone) > 1)
         return (
             f"No build can make {store.root / needs_input[gone[0]]} again, since its input {gone[0]} is "
-            f"gone. Restore either from a backup, or give up its rows with on_deleted_input: drop.{others}"
+            f"gone. Restore one of the two from a backup, or give up that input's rows by building with "
+            f"on_deleted_input: drop.{others}"
         )
     if not is_newest and all(map(layout.JOINED.fullmatch, bad)):
         return f"An export of version {version.number} joins its shards again."

@@ -101,7 +101,7 @@ def test_explain_gives_documents_under_any_shuffle_if_they_were_stored(whole):
     assert raypipe.dataloader(whole).explain(3)[0]["documents"][0]["id"] == "doc-13"
     old = REPOSITORY / "tests/stored/format-1/packed"
     assert blocks(old).explain(0)[0]["documents"] is None
-    with pytest.raises(raypipe.ConfigError, match=r"exclude needs the origins .* --rebuild"):
+    with pytest.raises(raypipe.ConfigError, match=r"exclude needs the id, file .* --rebuild"):
         blocks(old, exclude=["a"])
     with pytest.raises(raypipe.ConfigError, match='find needs shuffle="blocks"'):
         raypipe.dataloader(whole).find(["doc-13"])
@@ -129,7 +129,7 @@ def test_inspect_says_what_is_wrong(whole, cli, tmp_path):
         (["--state", state, "--step", 500], "no step 500"),
         (["--state", state, "--step", 1, "--row", 1], "--row does not go with --state"),
         (["--state", write(tmp_path / "model.pt", b"PK\3\4\xff"), "--step", 1], "is not JSON"),
-        (["--state", shards, "--step", 1], 'Only a state of shuffle="blocks"'),
+        (["--state", shards, "--step", 1], 'not saved with shuffle="blocks"'),
     ]:
         status, _, error = cli("inspect", *arguments)
         assert status == 2 and message in error
@@ -150,7 +150,7 @@ def test_excluded_documents_lose_their_labels_and_nothing_else_changes(packed, s
         tmp_path / "ids.txt", "\r\n".join([*(f"doc-{n}" for n in numbers), "typo"]).encode("utf-8-sig")
     )
     loader = raypipe.dataloader(packed, exclude=file, **settings)
-    assert "no stream has 1 of its 31 ids, such as 'typo'" in caplog.text
+    assert "streams lack 1 of the 31 ids, such as 'typo'" in caplog.text
     for batch, plain in zip(loader, raypipe.dataloader(packed, **settings), strict=True):
         ids, labels = plain["input_ids"].ravel(), plain["labels"].ravel()
         for at in (ids == library.CLS).nonzero().ravel().tolist():

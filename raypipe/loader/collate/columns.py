@@ -20,12 +20,19 @@ def column_types(streams: Sequence[Stream], names: Sequence[str]) -> dict[str, s
         if not kinds:
             known = ", ".join(sorted({name for own in kept for name in own})) or "none"
             raise ConfigError(
-                f'columns: no stream has the kept column "{name}" (found: {known}). See keep_columns.'
+                f'columns: no stream has the kept column "{name}" (found: {known}). '
+                "Correct the name, or build the dataset with that field in keep_columns."
             )
         if len(kinds) > 1:
-            raise ConfigError(f'columns: "{name}" is {" in one stream and ".join(kinds[:2])} in another.')
+            raise ConfigError(
+                f'columns: "{name}" is {" in one stream and ".join(kinds[:2])} in another. '
+                "Build the datasets with the same type for it in keep_columns, or leave it out of columns."
+            )
         if name in (*get_args(BatchKey), "sequence_id"):
-            raise ConfigError(f'columns: "{name}" is already a key of a batch.')
+            raise ConfigError(
+                f'columns: "{name}" is already a key of a batch. Leave it out of columns, or build the '
+                "dataset with that field under another name."
+            )
         found[name] = kinds[0]
     return found
 

@@ -18,14 +18,18 @@ class Masker:
         self, probability: float, seed: int, vocabulary: Vocabulary | None, mask_id: int | None
     ) -> None:
         if vocabulary is None:
-            raise ConfigError("mlm_probability needs a tokenizer, since this data stores none. Give one.")
+            raise ConfigError(
+                "mlm_probability needs a tokenizer, and MDS from another tool stores none. "
+                "Set tokenizer to the one that made the data."
+            )
         if mask_id is None:
             raise ConfigError(
-                f"mlm_probability: {vocabulary.spec.name} has no mask token. Set mask_token_id."
+                f"mlm_probability needs a mask token, and {vocabulary.spec.name} has none. "
+                "Set mask_token_id to the id of the token to mask with."
             )
         self._probability, self._seed, self._mask_id = probability, seed, mask_id
         self._special = np.array(sorted({*vocabulary.special_ids(), mask_id}))
-        self._ordinary = np.setdiff1d(list(vocabulary.reference.vocabulary().values()), self._special)
+        self._ordinary = np.setdiff1d(list(vocabulary.ids.by_token.values()), self._special)
 
     def mask(self, segments: Segments, epoch: int, positions: Ints, lengths: Sequence[int]) -> Ints:
         """Changes the ids in place, and gives the labels. The rest describes the stored rows in them."""

@@ -15,6 +15,7 @@ from raypipe.manifest.store import Store
 from raypipe.rows import Ints
 from raypipe.tokenize.reference import Reference, load_reference
 from raypipe.tokenize.spec import TokenizerSpec, TokenRules
+from raypipe.tokenize.token_ids import TokenIds, token_ids
 from raypipe.tokenizer_files import fetch_tokenizer
 
 
@@ -23,16 +24,20 @@ class Vocabulary:
         self.spec, self._markers = spec, markers
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "reference"}
+        return {key: value for key, value in vars(self).items() if key not in ("reference", "ids")}
 
     @cached_property
     def reference(self) -> Reference:
         return load_reference(self.spec.rules.kind, self.spec.data, self.spec.rules.special_text)
 
+    @cached_property
+    def ids(self) -> TokenIds:
+        return token_ids(self.spec.rules.kind, self.spec.data)
+
     def special_ids(self) -> set[int]:
         rules = self.spec.rules
         return {
-            *self.reference.markers(),
+            *self.ids.markers,
             *self._markers,
             *self.spec.special_ids.values(),
             *rules.prefix,
@@ -80,11 +85,12 @@ def _stored(stream: Stream) -> Vocabulary:
 
 def _check_same_ids(vocabulary: Vocabulary, stream: Stream) -> None:
     other = _stored(stream)
-    fewer, more = sorted((each.reference.vocabulary() for each in (vocabulary, other)), key=len)
+    fewer, more = sorted((each.ids.by_token for each in (vocabulary, other)), key=len)
     if not fewer.items() <= more.items():  # tokens that were added later do no harm
         raise ConfigError(
             f"{stream.folder} was tokenized with {other.spec.name}, "
-            f"whose ids differ from those of {vocabulary.spec.name}."
+            f"whose ids differ from those of {vocabulary.spec.name}. Build all the loader's datasets with "
+            "one tokenizer. If you set the loader's tokenizer, it must be that one too."
         )
 
 

@@ -105,7 +105,7 @@ class BudgetSchedule(BufferedSchedule):
         if lengths.max() > self._budget:
             raise ConfigError(
                 f"A row has {lengths.max():,} tokens, and max_tokens is {self._budget:,}. "
-                "Raise that, or cut the rows with max_seq_len."
+                "Raise max_tokens, or set max_seq_len to cut the ends off long rows."
             )
         order = grouping.longest_first(lengths)
         batches = Ragged(order, np.array(self._bounds(lengths[order])))

@@ -25,7 +25,7 @@ def check_lengths(streams: Sequence[Stream], config: LoaderConfig) -> None:
         for stream in streams:
             require_lengths(stream, feature, config.max_seq_len)
     if config.sequence_packing and not config.max_seq_len:
-        raise ConfigError("sequence_packing needs max_seq_len.")
+        raise ConfigError("sequence_packing needs max_seq_len. Set it to your model's sequence length.")
 
 
 class ShardPlan:
@@ -92,11 +92,14 @@ class ShardPlan:
     def check(self, state: State) -> None:
         if state.position > self.order.size:
             raise ConfigError(
-                f"The state is damaged: its position is past the epoch's {self.order.size:,} rows."
+                f"The state is damaged: its position is past the epoch's {self.order.size:,} rows. "
+                "Load the state of another checkpoint."
             )
         if state.global_batch != self.global_batch:
             log.warning(
-                "The global batch was %d when the state was saved, and is now %d.",
+                "The global batch was %d when the state was saved, and is now %d. No row is lost or "
+                "repeated, but the steps hold other rows. To get the same steps, keep batch_size times "
+                "world_size the same.",
                 state.global_batch,
                 self.global_batch,
             )

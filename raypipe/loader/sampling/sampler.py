@@ -14,16 +14,33 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 class LengthGroupedSampler:
-    """Every row's number once, so that each run of `batch_size` holds rows of like length.
+    """A sampler for PyTorch's `DataLoader` that puts rows of similar length in the same batch.
 
-    `batch_size` is that of all ranks together. The order depends only on the arguments and the epoch, so it
-    is the same on all ranks. The first batch holds the longest row. Each whole pass is the next epoch.
+    ```python
+    sampler = raypipe.LengthGroupedSampler(raypipe.lengths(dataset), batch_size=32)
+    loader = DataLoader(dataset, batch_size=32, sampler=sampler, collate_fn=collate)
+    ```
+
+    A loop over the sampler gives the index of every row once, and each complete loop moves it to the next
+    epoch. The first batch of an epoch holds the longest row, so if you have too little memory, you find out
+    at once.
+
+    The order depends only on the arguments and the epoch, so it is the same on all ranks. The sampler does
+    not divide the rows among the ranks. Accelerate and Hugging Face's Trainer do that.
+
+    Args:
+        lengths: The number of tokens in each row, as `raypipe.lengths` returns it.
+        batch_size: The rows in a batch, on all ranks together.
+        seed: The seed of the shuffle.
+
+    Raises:
+        ConfigError: If `lengths` is not one integer for each row, or `batch_size` is less than 1.
     """
 
     def __init__(self, lengths: ArrayLike, batch_size: int, *, seed: int = 0) -> None:
         self._lengths, self._batch_size, self._seed = np.asarray(lengths), operator.index(batch_size), seed
         if self._lengths.ndim != 1 or (len(self._lengths) and self._lengths.dtype.kind not in "iu"):
-            raise ConfigError("lengths must be one whole number a row, as from raypipe.lengths(dataset).")
+            raise ConfigError("lengths must be one whole number for each row. Pass raypipe.lengths(dataset).")
         if batch_size < 1:
             raise ConfigError(f"batch_size must be at least 1, not {batch_size}.")
         self._epoch = 0
@@ -32,6 +49,11 @@ class LengthGroupedSampler:
         return len(self._lengths)
 
     def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch whose order the next loop gives.
+
+        Args:
+            epoch: The epoch, counted from 0.
+        """
         self._epoch = operator.index(epoch)
 
     def __iter__(self) -> Iterator[int]:

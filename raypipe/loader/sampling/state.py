@@ -41,7 +41,10 @@ class State(Struct, frozen=True):
 def pinned(pins: Sequence[Pin], streams: Sequence[Stream], may_go_back: bool = True) -> list[Stream]:
     """The streams as they were when a state was saved."""
     if len(pins) != len(streams):
-        raise ConfigError(f"The state is of {len(pins)} streams, and the loader has {len(streams)}.")
+        raise ConfigError(
+            f"The number of streams was {len(pins)} when the state was saved, and the loader has "
+            f"{len(streams)}. Give it the same streams as before."
+        )
     return [_at(pin, stream, may_go_back) for pin, stream in zip(pins, streams, strict=True)]
 
 
@@ -53,15 +56,19 @@ def _at(pin: Pin, stream: Stream, may_go_back: bool) -> Stream:
     ):
         if stream.config.version or not may_go_back:
             raise ConfigError(
-                f"The state is of version {pin.version} of {stream.folder}, and the loader was given version "
-                f"{stream.version_number}. Give it that version, or a URL without one."
+                f"The state was saved on version {pin.version} of {stream.folder}, and the loader was given "
+                f"version {stream.version_number}. Give it the dataset's folder or URL, with "
+                f"version={pin.version}."
             )
         store = Store(stream.folder)
         version = store.version(pin.version)
         shards = own_shards(store, version, stream.config.split or "train", stream.config.source)
         stream = replace(stream, version=version, shards=shards)
     if pin.fingerprint != stream.fingerprint:
-        raise ConfigError(f"{stream.folder} does not hold the shards that the state was saved on.")
+        raise ConfigError(
+            f"{stream.folder} does not hold the shards that the state was saved on. "
+            "Give the loader the same dataset, split and sources as before."
+        )
     return stream
 
 
@@ -70,5 +77,6 @@ def check_settings(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
         if saved.get(key) != own.get(key):
             raise ConfigError(
                 f"The state was saved with {key} {saved.get(key)}, and the loader has {own.get(key)}. "
-                "Its position would stand for other rows."
+                "The saved position would stand for other rows, so give the loader the same settings as "
+                "before."
             )

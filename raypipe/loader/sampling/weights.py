@@ -26,19 +26,33 @@ def epoch_rows(catalog: Catalog, config: LoaderConfig) -> list[int]:
     streams = catalog.streams
     kinds = {kind for stream in streams for kind in stream.config.weights or [""]}
     if kinds & set(RELATIVE_WEIGHTS) and len(kinds) > 1:
-        raise ConfigError(f"If one stream has a {min(kinds & set(RELATIVE_WEIGHTS))}, each needs one.")
+        share = min(kinds & set(RELATIVE_WEIGHTS))
+        raise ConfigError(
+            f"If one stream has a {share}, each needs one. Give every stream a {share}, or weight them "
+            "with repeat, choose or choose_tokens instead."
+        )
     weights = [_weight(catalog, number, config) for number in range(len(streams))]
     if not any(weights) and (kinds != {""} or config.epoch_size):
-        raise ConfigError("No stream gives any row: each is empty or has a weight of 0.")
+        raise ConfigError(
+            "No stream gives any row: each is empty or has a weight of 0. "
+            "Give a weight above 0 to a stream that has rows."
+        )
     if kinds <= {"", *RELATIVE_WEIGHTS}:
         counts = apportion(config.epoch_size or sum(stream.rows for stream in streams), weights)
     elif config.epoch_size:
-        raise ConfigError(f"epoch_size goes with proportions. With {max(kinds)}, the streams set the size.")
+        raise ConfigError(
+            f"epoch_size cannot be combined with a stream's {max(kinds)}, which sets the size of an epoch "
+            "itself. Leave out epoch_size, or weight the streams with proportion."
+        )
     else:
         counts = [int(weight) for weight in weights]
     for stream, weight, count in zip(streams, weights, counts, strict=True):
         if weight and not count:
-            log.warning('The weight of the stream "%s" comes to less than a row an epoch.', stream.name)
+            log.warning(
+                'The weight of the stream "%s" comes to less than a row in an epoch, so it gives no rows. '
+                "Raise its weight.",
+                stream.name,
+            )
     return counts
 
 
@@ -53,7 +67,10 @@ def _weight(catalog: Catalog, number: int, config: LoaderConfig) -> float:
     if kind == "repeat":
         return weight * stream.rows
     if not stream.rows:
-        raise ConfigError(f'The stream "{stream.name}" has no rows, so its {kind} cannot be met.')
+        raise ConfigError(
+            f'The stream "{stream.name}" has no rows, so its {kind} cannot be met. '
+            "Check its split and source, or remove the stream."
+        )
     if "token" not in kind:
         return weight
     require_lengths(stream, kind, config.max_seq_len)

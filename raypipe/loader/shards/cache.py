@@ -59,7 +59,10 @@ class Cache:
             try:
                 (folder / "locks").mkdir(parents=True, exist_ok=True)
             except OSError as error:
-                raise ConfigError(f"Cannot keep a cache in {folder.parent}: {error.strerror}.") from None
+                raise ConfigError(
+                    f"Cannot keep a cache in {folder.parent}: {error.strerror}. "
+                    "Set local to a folder that you can write to, or leave it out."
+                ) from None
 
     def claim(self, folder: str, name: str) -> FileLock:
         """Held while a file is fetched, so that the other ranks wait for it rather than fetch it too."""
@@ -90,7 +93,11 @@ class Cache:
         except OSError as error:
             has_warned, self._has_warned = self._has_warned, True  # first: logging lets other threads run
             if not has_warned:
-                log.warning("Cannot add to the cache in %s: %s. Reading goes on.", folder, describe(error))
+                log.warning(
+                    "Cannot add to the cache in %s: %s. The loader goes on, but may have to fetch the same "
+                    "data again. Check the free space and the permissions of that folder.",
+                    *(folder, describe(error)),
+                )
 
     def _make_room(self, size: int) -> None:
         if self._limit is None:

@@ -40,7 +40,7 @@ class Catalog:
         if cache_limit is not None and cache_limit < (least := self._largest_fetched()):
             raise ConfigError(
                 f"cache_limit is {cache_limit:,} bytes, and the largest shard needs {least:,}. "
-                "Raise it to at least that."
+                "Raise cache_limit to at least that."
             )
         self._cache = Cache([stream.cache for stream in streams if stream.cache], cache_limit)
         self.__setstate__({})

@@ -20,6 +20,10 @@ from raypipe.rows import Rows
 from raypipe.storage import file_fingerprint
 
 _MAX_TABLED_ROWS = 100_000
+_IF_COLLECTED = (
+    ". If raypipe gc deleted it, restore it from a backup or read a newer version. "
+    "To keep gc from deleting a version that a run needs, pin the version."
+)
 
 
 class DecodedShard:
@@ -44,13 +48,23 @@ def naming(stream: Stream, shard: StreamShard) -> Iterator[None]:
     try:
         yield
     except MissingFileError as error:
-        advice = ". If gc took it, pin the version for as long as a run needs it." * bool(stream.version)
+        advice = _IF_COLLECTED * bool(stream.version)
         raise MissingFileError(str(error).removesuffix(advice) + advice) from error
     except (RaypipeError, MemoryError):
         raise
     except Exception as error:
         file = stream.folder / shard.stored.basename
-        raise DamageError(f"Cannot read {file}: {describe(error)}") from error
+        raise DamageError(f"Cannot read {file}: {describe(error).rstrip('.')}. {_repair(stream)}") from error
+
+
+def damaged(stream: Stream, file: File, cause: str) -> DamageError:
+    return DamageError(f"{stream.folder / file.basename} is damaged: {cause}. {_repair(stream)}")
+
+
+def _repair(stream: Stream) -> str:
+    if stream.version:
+        return f"To find all the damage and see how to repair it, run: raypipe verify {stream.folder}"
+    return "If the file does not match its index.json, copy or write both again."
 
 
 def shard_bytes(stream: Stream, shard: StreamShard, cache: Cache) -> ShardBytes:
@@ -97,13 +111,13 @@ def _fault(stream: Stream, file: File, data: ShardBytes, is_fresh: bool) -> str 
     if stream.version and (name or is_fresh) and OWN_HASH in file.hashes:
         name = OWN_HASH
     if name and name in file.hashes and mds.hashes(data, [name])[name] != file.hashes[name]:
-        return f"its {name} hash is not that in its index"
+        return f"its {name} hash differs from the one that was recorded for it"
     return None
 
 
 def _checked(stream: Stream, file: File, data: ShardBytes, is_fresh: bool) -> ShardBytes:
     if fault := _fault(stream, file, data, is_fresh):
-        raise DamageError(f"{stream.folder / file.basename} is damaged: {fault}.")
+        raise damaged(stream, file, fault)
     return data
 
 

@@ -65,18 +65,25 @@ def foreign_shards(index: Location, data: bytes, config: StreamConfig) -> Foreig
     try:
         entries = [entry for entry in mds_index.parse(data) if entry.samples]
     except ValueError as error:
-        raise DamageError(f"{index} is not an MDS index of version 2: {error}") from None
+        raise DamageError(
+            f"{index} is not an MDS index of version 2: {str(error).rstrip('.')}. "
+            "Check that the folder holds MDS, and that the file was copied whole."
+        ) from None
     layouts = {entry.columns for entry in entries}
     chosen = {columns: _column(index, columns, config.token_column) for columns in layouts}
     if any(column.name == "labels" for columns in layouts for column in columns):
-        log.warning("%s has a column of labels, which is not read. Labels are made from the tokens.", index)
+        log.warning(
+            "%s has a column of labels, which is not read. The loader makes labels from the tokens, so "
+            "prompts are learned too. To learn only answers, build a dataset of conversations with raypipe.",
+            index,
+        )
     shards = []
     for entry in entries:
         stored = (entry.zip_data or entry.raw_data).hashes
         if config.validate_hash and config.validate_hash not in stored:
             raise ConfigError(
                 f"validate_hash: {index} has no {config.validate_hash} hash of {entry.raw_data.basename}. "
-                f"It has: {', '.join(stored) or 'none'}."
+                f"It has: {', '.join(stored) or 'none'}. Name a hash that it has, or leave out validate_hash."
             )
         column = chosen[columns := entry.columns]
         files = (entry.raw_data, entry.zip_data, entry.compression)
@@ -101,6 +108,7 @@ def _column(index: Location, columns: tuple[Column, ...], wanted: str | None) ->
         danger = ", and unpickling can run any code" * (column.encoding == "pkl")
         raise ConfigError(
             f"{index}: the column {column.name} is stored as {column.encoding}{danger}. "
-            "raypipe reads tokens from an ndarray of integers or from bytes, and text from str."
+            "raypipe reads tokens from an ndarray of integers or from bytes, and text from str. "
+            "Set token_column to such a column, or write the MDS again with one."
         )
     return column

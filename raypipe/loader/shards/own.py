@@ -67,5 +67,8 @@ def own_shards(store: Store, version: Version, split: str, source: str | None) -
     if source is None:
         return shards
     if source not in version.sources:
-        raise ConfigError(f'{store.root} has no source "{source}". It has: {", ".join(version.sources)}.')
+        raise ConfigError(
+            f'{store.root} has no source "{source}". It has: {", ".join(version.sources)}. '
+            "Name the stream after one of them, or set the stream's source."
+        )
     return shards.of_source(source)

@@ -16,7 +16,7 @@ from raypipe.formats.checksums import CHECKSUM, INDEX_STRIDE, OFFSET, TOKENS
 from raypipe.formats.mds_columns import CheckedRows
 from raypipe.formats.mds_index import ShardBytes
 from raypipe.loader.shards.catalog import Catalog
-from raypipe.loader.shards.fetching import DecodedShard, OpenShard, naming, parse_mds
+from raypipe.loader.shards.fetching import DecodedShard, OpenShard, damaged, naming, parse_mds
 from raypipe.loader.shards.listed import StreamShard
 from raypipe.loader.shards.recent import Recent
 from raypipe.loader.shards.streams import Stream, log
@@ -236,8 +236,7 @@ def _compare(stream: Stream, shard: StreamShard, found: list[int], entries: Ints
 
 
 def _damaged(stream: Stream, shard: StreamShard, cause: str) -> DamageError:
-    advice = f" Run: raypipe verify {stream.folder}" * bool(stream.version)
-    return DamageError(f"{stream.folder / shard.stored.basename} is damaged: {cause}.{advice}")
+    return damaged(stream, shard.stored, cause)
 
 
 def warn_of_costs(stream: Stream) -> None:
@@ -256,7 +255,8 @@ def warn_of_costs(stream: Stream) -> None:
         )
     if any(shard.record and not (shard.record.checksums or _is_read_whole(stream, shard)) for shard in large):
         log.warning(
-            "%s has shards from before rows had checksums, so their blocks are checked only for their form. "
-            "raypipe verify checks them in full, and a build with --rebuild adds the checksums.",
+            "%s has shards that were stored without checksums, so the loader checks only that their rows "
+            "are well formed. raypipe verify checks them in full, and a build with --rebuild adds the "
+            "checksums.",
             stream.folder,
         )

@@ -218,7 +218,7 @@ def test_a_state_pins_its_version(tmp_path, cli):
     resumed.load_state_dict(state)
     assert found + numbers(resumed) + numbers(resumed) == numbers(unbroken) + numbers(unbroken)
     for fixed in (raypipe.dataloader(newer, shuffle=True), raypipe.dataloader(url, version=2, shuffle=True)):
-        with pytest.raises(raypipe.ConfigError, match="state is of version 1"):
+        with pytest.raises(raypipe.ConfigError, match=r"saved on version 1 .* version=1"):
             fixed.load_state_dict(state)
     del unbroken, first  # and their leases with them
     assert cli("gc", url, "--keep", 1, "--yes")[0] == 0

@@ -96,7 +96,7 @@ def test_a_dataset_without_checksums_gives_the_same_batches(many, tmp_path, capl
             strict=False,
         )
         assert all(listed(found) == listed(expected) for found, expected, _ in pairs)
-    assert "checked only for their form" in caplog.text
+    assert "checks only that their rows are well formed" in caplog.text
     shard = min(old.rglob("*.mds"))
     shard.write_bytes(shard.read_bytes()[:-30] + b"\1" + shard.read_bytes()[-29:])
     with pytest.raises(raypipe.RaypipeError, match=f"{shard.name} is damaged"):

@@ -150,7 +150,9 @@ def _warn(source: SourceLayout, gone: int, seen: int, new: int, rows: str) -> No
     log.warning(
         'Version %s of %s has repacked or removed %s %s of the source "%s", of which %s had been seen. %s',
         *(source.version, source.url, f"{gone:,}", rows, source.name, f"{seen:,}"),
-        follows if new and seen else "No row is repeated for that, unless they come back.",
+        follows
+        if new and seen
+        else "No row is repeated because of that, unless a later version restores them.",
     )
 
 

@@ -162,7 +162,8 @@ class BlockPlan:
     def length(self, start: Cursor) -> int:
         if self.schedule.order(start.epoch).is_endless:
             raise EndlessError(
-                "The last phase is open-ended, so the loader has no length. Give it an until_step."
+                "The last phase is open-ended, so the loader has no length. "
+                "If you need len(loader), give that phase an until_step or until_tokens."
             )
         return self.schedule.length(start)
 
@@ -171,7 +172,11 @@ class BlockPlan:
 
     def start_of(self, epoch: int) -> Cursor:
         if not (order := self.schedule.order(epoch)).mixes:
-            log.warning("Epoch %d was over when the run was last changed, so it has no batches now.", epoch)
+            log.warning(
+                "Epoch %d was over when the run was last changed, so it has no batches now. "
+                "To read it again, load a state from before that change.",
+                epoch,
+            )
         return Cursor(epoch, order.steps[0], order.positions[0])
 
     def counts(self, start: Cursor) -> dict[str, int]:

@@ -78,7 +78,7 @@ class Planner:
             step = sum((phase.rows or 0) // phase.global_batch for phase in phases[:number])
             raise ConfigError(
                 f"The phases are out of order: phases.{number} would end no later than it starts, at step "
-                f"{step:,}. until_step and until_tokens count from the start of the run."
+                f"{step:,}. Give it a later end: until_step and until_tokens count from the start of the run."
             )
         return phases
 
@@ -152,7 +152,8 @@ class Planner:
         if size % (self._world_size * (each := self._config.microbatch_size)):
             raise ConfigError(
                 f"phases.{number}: a global batch of {size} cannot be divided among {self._world_size} "
-                f"rank{'s' * (self._world_size > 1)}{f' in microbatches of {each}' * (each > 1)}."
+                f"rank{'s' * (self._world_size > 1)}{f' in microbatches of {each}' * (each > 1)}. "
+                f"Make the phase's global batch a multiple of {self._world_size * each}."
             )
         return size
 
@@ -162,14 +163,17 @@ class Planner:
             stream = self._named(name, f"phases.{number}")
             if weight and not self._rows[stream]:
                 raise ConfigError(
-                    f'phases.{number}: the stream "{name}" has no rows, so its weight cannot be met.'
+                    f'phases.{number}: the stream "{name}" has no rows, so its weight cannot be met. '
+                    "Check its split and source, or remove it from the weights."
                 )
             if weight and phase.token_weights:
                 weights[stream] += weight / max(1e-9, self.tokens(stream, 1, "token_weights"))
             elif weight:
                 weights[stream] += weight * self._rows[stream] / self._streams[stream].rows
         if not any(found := weights if phase.named else self._epoch_shares):
-            raise ConfigError(f"phases.{number}: no stream gives any row.")
+            raise ConfigError(
+                f"phases.{number}: no stream gives any row. Give a weight above 0 to a stream that has rows."
+            )
         return apportion(_PRECISION, found)
 
     def _named(self, name: str, where: str) -> int:
@@ -181,5 +185,10 @@ class Planner:
         holders = [at for at, own in enumerate(sources) if name in own]
         if len(holders) == 1 and len(sources[holders[0]]) == 1:
             return holders[0]
-        cause = "is a source, but not one stream's only source" if holders else "is no stream or source"
-        raise ConfigError(f'{where}: "{name}" {cause}. The streams are: {", ".join(names)}.')
+        cause = "is not the name of a stream or source"
+        if holders:
+            cause = "is a source that shares its stream with other sources, or is in several streams"
+        raise ConfigError(
+            f'{where}: "{name}" {cause}. Add a stream of that name to streams, or use one of these streams: '
+            f"{', '.join(names)}."
+        )

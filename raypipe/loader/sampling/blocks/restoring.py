@@ -30,7 +30,10 @@ def as_saved(state: BlockState, plan: BlockPlan, streams: Sequence[Stream]) -> B
     if [[each.rows for each in own] for own in plan.sources] != [
         [each.rows for each in own] for own in state.layout.streams
     ]:
-        raise ConfigError("The state is damaged: its layout does not fit its streams.")
+        raise ConfigError(
+            "The state is damaged: its counts of rows are not those of its streams. "
+            "Load the state of another checkpoint."
+        )
     # The same shards may be read from a copy, or from a later version, which a change must look up.
     sources = [
         [replace(each, url=str(stream.folder), version=stream.version_number) for each in own]
@@ -65,7 +68,9 @@ def _check_packing(state: BlockState, plan: BlockPlan) -> None:
     for key in (key for key in keys if state.settings.get(key) != plan.settings[key]):
         raise ConfigError(
             f"The state was saved with {key} {state.settings.get(key)}, and the loader has "
-            f"{plan.settings[key]}. Not even allow_changes can tell which of such other rows were seen."
+            f"{plan.settings[key]}. Not even allow_changes can change the packing of a run, because the rows "
+            f"would not be those that the state counted. Give the loader the state's {key}, or start without "
+            "the state."
         )
 
 
@@ -117,16 +122,23 @@ def _warn_of_surprises(layout: Layout, config: LoaderConfig, knows_any_source: b
     step = layout.start.earlier_steps + layout.start.step
     if not knows_any_source:
         log.warning(
-            "None of the loader's data is in the state. Every stream starts afresh, at step %d.", step
+            "None of the loader's data is in the state, so every stream starts afresh, at step %d. If you "
+            "did not mean to replace all the data, check the dataset and the checkpoint.",
+            step,
         )
     if any(stop > step for _, stop in config.skip):
         log.warning(
-            "The change gives the steps from %d on other rows, so skip does not leave out those that these "
-            "steps held before. To avoid those, make the change after the skipped steps, or use exclude.",
+            "After this change, the steps from %d on hold other rows, so skip does not leave out the rows "
+            "that the skipped steps held before. To avoid those rows, make the change after the skipped "
+            "steps, or use exclude.",
             step,
         )
     if config.phases and all(phase.rows == 0 for phase in layout.first):
-        log.warning("Every phase is over at step %d. Their ends count from the start of the run.", step)
+        log.warning(
+            "Every phase is over at step %d, so the next loop gives no batches. Give the last phase a later "
+            "end: until_step and until_tokens count from the start of the run.",
+            step,
+        )
 
 
 def _start(state: BlockState, cursor: Cursor, order: EpochOrder, seen: int, config: LoaderConfig) -> Start:

@@ -55,7 +55,7 @@ class BlockState(Struct, frozen=True):
             *(len(each.shares) for each in layout.first + layout.later),
         }
         if len(counts) > 1 or not (layout.first and layout.later):
-            raise ConfigError("its layout does not fit its streams")
+            raise ConfigError("its layout and its list of streams do not match")
 
     @property
     def cursor(self) -> Cursor:
@@ -72,4 +72,6 @@ def parse(given: Any) -> State | BlockState:
     try:
         return msgspec.convert(given, BlockState) if found == FORMAT else msgspec.convert(given, State)
     except msgspec.ValidationError as error:
-        raise ConfigError(f"This is not the state of a raypipe loader: {error}") from None
+        raise ConfigError(
+            f"This is not the state of a raypipe loader: {error}. Give what loader.state_dict() returned."
+        ) from None
