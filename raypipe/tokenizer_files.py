@@ -9,6 +9,7 @@ from typing import Any
 
 from raypipe.config import TokenizerConfig, shared_options
 from raypipe.errors import ConfigError, DeniedError, MissingFileError, StorageError, redact
+from raypipe.libraries import needing
 from raypipe.storage import Location, pinning_revisions
 from raypipe.tokenize.resolve import ReadSibling, resolve, resolve_chat
 from raypipe.tokenize.spec import TokenizerSpec
@@ -82,7 +83,8 @@ def _in_folder(folder: Location) -> ReadSibling:
 
 @contextlib.contextmanager
 def _on_hub(name: str, revision: str | None) -> Iterator[tuple[bytes, ReadSibling]]:
-    from raypipe.storage.hub_cache import CachedModel
+    with needing("huggingface-hub", f"Getting the tokenizer {name} from the Hugging Face Hub"):
+        from raypipe.storage.hub_cache import CachedModel
 
     model = CachedModel(name, revision, _FILENAMES)
     if (data := _first(model.read)) is None:

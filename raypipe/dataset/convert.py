@@ -7,10 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from raypipe.dataset.shards import Shards
+from raypipe.libraries import needing
 
 
 def to_hf(shards: Shards) -> Any:
-    import datasets
+    with needing("datasets", "to_hf"):
+        import datasets
 
     path = Path(datasets.config.HF_DATASETS_CACHE, "raypipe", f"{shards.fingerprint}.arrow")
     if not path.exists():
@@ -25,7 +27,8 @@ def to_hf(shards: Shards) -> Any:
 
 
 def to_ray(shards: Shards) -> Any:
-    import ray.data
+    with needing("ray[data]", "to_ray"):
+        import ray.data
 
     count = len(shards.shards)
     if not count:

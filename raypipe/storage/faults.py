@@ -79,15 +79,13 @@ def reply(error: BaseException) -> tuple[int | None, str | None]:
 
 
 def _is_from(error: BaseException, module: str, *names: str) -> bool:
-    """Whether one of a library's exceptions is behind this one, without the cost of importing the library."""
-    classes = tuple(getattr(library, name) for name in names) if (library := if_imported(module)) else ()
+    """Whether one of a library's exceptions is behind this one. The library may be absent, or lack a name."""
+    library = if_imported(module)
+    classes = tuple(getattr(library, name) for name in names if hasattr(library, name))
     return any(isinstance(cause, classes) for cause in _causes(error))
 
 
 def is_transient(error: BaseException) -> bool:
-    import aiohttp
-    from botocore import exceptions, parsers
-
     # Before the status, which is 200 if a body is cut off.
     lost = ("ServiceRequestError", "ServiceResponseError", "IncompleteReadError")
     if _is_from(error, "azure.core.exceptions", *lost):
@@ -104,12 +102,12 @@ def is_transient(error: BaseException) -> bool:
         return True
     if _is_from(error, "requests.exceptions", "ProxyError"):  # what gcsfs makes of a 502
         return True
-    broken = (
-        *(ConnectionError, TimeoutError, aiohttp.ClientConnectionError, aiohttp.ClientPayloadError),
-        *(exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError),
-        parsers.ResponseParserError,
+    return (
+        _is_from(error, "builtins", "ConnectionError", "TimeoutError")
+        or _is_from(error, "aiohttp", "ClientConnectionError", "ClientPayloadError")
+        or _is_from(error, "botocore.exceptions", "ConnectionError", "HTTPClientError", "IncompleteReadError")
+        or _is_from(error, "botocore.parsers", "ResponseParserError")
     )
-    return any(isinstance(cause, broken) for cause in _causes(error))
 
 
 def is_missing_on_hub(error: BaseException) -> bool:
@@ -118,10 +116,10 @@ def is_missing_on_hub(error: BaseException) -> bool:
 
 
 def is_denied(error: BaseException) -> bool:
-    from botocore.exceptions import NoCredentialsError
-
     status, code = reply(error)
-    missing = isinstance(error, PermissionError | NoCredentialsError)
+    missing = isinstance(error, PermissionError) or _is_from(
+        error, "botocore.exceptions", "NoCredentialsError"
+    )
     missing |= _is_from(error, "azure.core.exceptions", "ClientAuthenticationError")
     missing |= _is_from(error, "gcsfs.retry", "NonRetryableError")  # a token that cannot be renewed
     return missing or status in (401, 403) or code in _CREDENTIAL_CODES

@@ -9,6 +9,9 @@ from pathlib import Path
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
 
+# Before 0.25, which raypipe-skinny may meet, `errors` lacks these two.
+from huggingface_hub.utils import HfHubHTTPError, RevisionNotFoundError  # type: ignore[attr-defined]
+
 from raypipe.errors import DeniedError, OutageError, RepositoryError, StorageError
 from raypipe.storage import faults
 from raypipe.storage.location import Location
@@ -55,7 +58,7 @@ class CachedModel:
         url = hub.hf_hub_url(self.name, filename, revision=self._revision)
         try:
             commit = hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).commit_hash
-        except errors.HfHubHTTPError as error:
+        except HfHubHTTPError as error:
             if faults.is_missing_on_hub(error):
                 return error.response.headers.get("X-Repo-Commit")
             raise
@@ -70,9 +73,7 @@ class CachedModel:
         try:
             return faults.attempt(f'Cannot get "{self.name}" from the Hugging Face Hub', ask)
         except (OutageError, DeniedError) as error:
-            if isinstance(error.__cause__, errors.RevisionNotFoundError) or not (
-                commit := self._cached_commit()
-            ):
+            if isinstance(error.__cause__, RevisionNotFoundError) or not (commit := self._cached_commit()):
                 raise
             log.warning("%s Trying the commit in the cache, %s.", error, commit[:12])
             self._fault = error

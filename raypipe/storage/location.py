@@ -14,6 +14,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from raypipe.errors import ConfigError, MissingFileError, describe, redact
+from raypipe.libraries import needing
 from raypipe.storage import faults
 from raypipe.storage.at_exit import allow_requests_at_exit
 from raypipe.storage.backends import Backend, backend_of, options_of
@@ -50,7 +51,8 @@ def _connect(
 ) -> tuple[fsspec.AbstractFileSystem, str]:
     options = options_of(url, options)
     if _is_on_hub(url):
-        from raypipe.storage.hub import HubFileSystem
+        with needing("huggingface-hub>=1.0", "the Hugging Face Hub"):
+            from raypipe.storage.hub import HubFileSystem
 
         HubPath.parse(url)
         hub = HubFileSystem(**options)

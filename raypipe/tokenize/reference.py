@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from raypipe.errors import ConfigError, describe
+from raypipe.libraries import needing
 from raypipe.rows import Ints, Ragged
 from raypipe.tokenize.definition import Definition, hide_special_tokens, parse, steps
 from raypipe.tokenize.spec import Kind
@@ -66,9 +68,19 @@ class JsonReference:
     library = "tokenizers"
 
     def __init__(self, data: bytes, plain: bool) -> None:
-        from tokenizers import Tokenizer, models
+        with needing("tokenizers", "Decoding or encoding text"):
+            from tokenizers import Tokenizer, __version__, models
 
-        self._encoder = Tokenizer.from_str(data.decode("utf-8-sig"))
+        self._is_old = not hasattr(Tokenizer, "encode_batch_fast")  # before 0.20, beside raypipe-skinny
+        try:
+            self._encoder = Tokenizer.from_str(data.decode("utf-8-sig"))
+        except Exception as error:
+            if not self._is_old:
+                raise
+            raise ConfigError(
+                f"tokenizers {__version__} cannot read the tokenizer.json ({describe(error)}). "
+                "A later release may have saved it. Run: pip install --upgrade tokenizers"
+            ) from error
         # Files carry settings meant for inference or training that would cut, pad or randomise ids.
         self._encoder.no_truncation()
         self._encoder.no_padding()
@@ -91,7 +103,8 @@ class JsonReference:
         return parse(self._original or self._encoder.to_str())
 
     def encode_some(self, texts: list[str]) -> Ragged:
-        results = self._encoder.encode_batch_fast(texts, add_special_tokens=False)
+        encode = self._encoder.encode_batch if self._is_old else self._encoder.encode_batch_fast
+        results = encode(texts, add_special_tokens=False)
         return Ragged.from_lists([result.ids for result in results], np.uint32)
 
     def cut_pattern(self) -> bytes | None:
@@ -166,7 +179,8 @@ class SentencePieceReference:
     library = "sentencepiece"
 
     def __init__(self, data: bytes, plain: bool) -> None:
-        from sentencepiece import SentencePieceProcessor
+        with needing("sentencepiece", "Reading a SentencePiece model"):
+            from sentencepiece import SentencePieceProcessor
 
         self.processor = SentencePieceProcessor(num_threads=1)
         self.processor.load_from_serialized_proto(data)  # the constructor would accept an empty file

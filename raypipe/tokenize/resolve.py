@@ -24,6 +24,8 @@ def resolve(config: TokenizerConfig, name: str, data: bytes, read_sibling: ReadS
         reference = load_reference(kind, data)
         before, after = reference.template()
         largest = max(reference.largest_id(), *before, *after, 0)
+    except ConfigError:  # the library is at fault, and not the file
+        raise
     except Exception as error:
         raise ConfigError(
             f"tokenizer.name: {name} is neither a tokenizer.json nor a SentencePiece model "

@@ -1,5 +1,6 @@
 """Any fsspec filesystem, and the methods in which a store may differ from that."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -54,6 +55,11 @@ class Backend:
         # fsspec's own way is to look and then write, in which two writers can both find nothing.
         if getattr(fs.pipe_file, "__func__", None) is FileSystem.pipe_file:
             raise faults.Unsupported(f"{type(fs).__name__} has no create-only write")
+        if "mode" not in inspect.signature(FileSystem.pipe_file).parameters:  # it would overwrite the file
+            raise faults.Unsupported(
+                f"fsspec {fsspec.__version__} has no create-only write. "
+                "Upgrade fsspec, and s3fs with it, to 2025.3 or later"
+            )
         try:
             fs.pipe_file(path, data, mode="create")
         except Exception as error:

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from raypipe.errors import ConfigError, describe
+from raypipe.libraries import extra_command
 from raypipe.storage import s3
 from raypipe.storage.backends.base import Backend, FileSystem, Result
 
 
 class S3(Backend):
     def connect(self, url: str, options: Mapping[str, Any]) -> tuple[FileSystem, str]:
-        fs, path = super().connect(url, options)
+        try:
+            fs, path = super().connect(url, options)
+        except ImportError as error:
+            raise _lacking("s3", error.__cause__ or error) from None
         s3.adjust(fs)
         return fs, path
 
@@ -36,8 +40,12 @@ class Optional(Backend):
         try:
             kind = getattr(importlib.import_module(f"{__package__}.{module}"), name)
         except ImportError as error:
-            raise ConfigError(
-                f"it needs raypipe's extra `{self.extra}` on every node ({describe(error)}). "
-                f'In raypipe\'s folder, run: pip install ".[{self.extra}]"'
-            ) from None
+            raise _lacking(str(self.extra), error) from None
         return kind(**{**kind._get_kwargs_from_urls(url), **options}), kind._strip_protocol(url)
+
+
+def _lacking(extra: str, error: BaseException) -> ConfigError:
+    return ConfigError(
+        f"it needs raypipe's extra `{extra}` on every node ({describe(error)}). "
+        f"In raypipe's folder, run: {extra_command(extra)}"
+    )
