@@ -24,7 +24,7 @@ def hold_back(files: list[Path], inputs: Path, extra: Path) -> None:
                     (held if number % 100 == 50 else kept).write(line.rstrip(b"\n") + b"\n")
 
 
-def build(inputs: Path, output: Path, dedup: str) -> tuple[float, dict[str, Any]]:
+def build(inputs: Path, output: Path, dedup: Any) -> tuple[float, dict[str, Any]]:
     started = time.monotonic()
     stats = raypipe.build(
         inputs, output, tokenizer=TOKENIZER, seq_len=SEQ_LEN, dedup=dedup, progress=False

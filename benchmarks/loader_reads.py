@@ -9,13 +9,14 @@ import os
 import tempfile
 from collections import Counter, deque
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from measuring import SEQ_LEN, TOKENIZER, header, parse, row
 
 import raypipe
+from raypipe.options import PackingOptions
 
 BATCH, WORLD_SIZES = 2, (8, 64, 1024)
 TOKEN_BYTES = 2  # as GPT-2's are stored
@@ -67,7 +68,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
 
-        def build(name: str, **packing: Any) -> raypipe.Dataset:
+        def build(name: str, **packing: Unpack[PackingOptions]) -> raypipe.Dataset:
             settings: dict[str, Any] = {
                 "sources": sources,
                 "formats": ["mds"],
@@ -77,7 +78,8 @@ def main() -> None:
             raypipe.build(
                 output=Path(folder, name),
                 tokenizer=TOKENIZER,
-                packing={"seq_len": SEQ_LEN, **packing},
+                seq_len=SEQ_LEN,
+                packing=packing,
                 **settings,
             )
             return raypipe.open(f"counted://{folder}/{name}")

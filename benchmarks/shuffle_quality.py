@@ -22,7 +22,12 @@ import raypipe
 
 VOCABULARY, SEQ_LEN, WIDTH, LAYERS, HEADS = 1024, 64, 64, 2, 2
 BATCH, STEPS, WARM_UP, RATE, EVALUATIONS, HELD_OUT_ROWS = 64, 1000, 100, 5e-3, 10, 2048
-ORDERS = {"full permutation": None, 'shuffle="blocks"': "blocks", "shuffle=True": True, "no shuffle": False}
+ORDERS: dict[str, Any] = {
+    "full permutation": None,
+    'shuffle="blocks"': "blocks",
+    "shuffle=True": True,
+    "no shuffle": False,
+}
 SEEDS = (1, 2, 3)
 
 
@@ -123,14 +128,15 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, default=Path("build/shuffles.svg"))
     arguments, files = parse(parser, rounds=False)
     with tempfile.TemporaryDirectory() as folder:
-        tokenizer = {"name": save_tokenizer(files, Path(folder, "tokenizer.json")), "eos": "<|endoftext|>"}
+        tokenizer = save_tokenizer(files, Path(folder, "tokenizer.json"))
         # Under concat a block is unbroken text, which is the hardest case for it.
         for strategy, orders in {"best_fit": list(ORDERS), "concat": list(ORDERS)[:2]}.items():
             data = raypipe.build(
                 files,
                 Path(folder, strategy),
-                tokenizer=tokenizer,
-                packing={"strategy": strategy, "seq_len": SEQ_LEN},
+                tokenizer={"name": tokenizer, "eos": "<|endoftext|>"},
+                seq_len=SEQ_LEN,
+                overrides=[f"packing.strategy={strategy}"],
                 splits={"train": 0.98, "validation": 0.02},
                 formats=["mds"],
                 unit_bytes="4MB",

@@ -1,11 +1,28 @@
-"""Tokenize and pack text on Ray Data into Parquet and MDS, and load it for training.
+"""Filter, deduplicate, tokenize and pack text on Ray Data, and load it for training.
 
-The names in `__all__` are the public interface. So are those in the `__all__` of `torchtitan`, `megatron`,
-`olmo` and `lightning` in `raypipe.integrations`, each of which imports its trainer. Other submodules are
-private.
+The public interface is the names in `__all__`: here, in `options` and `results`, and in the modules
+`torchtitan`, `megatron`, `olmo` and `lightning` of `raypipe.integrations`, each of which imports its trainer.
+Other submodules are private.
 """
 
-from raypipe.api import build, dataloader, lengths, open, submit
+from raypipe import options, results
+from raypipe.api import (
+    build,
+    dataloader,
+    export,
+    find,
+    gc,
+    inspect,
+    lengths,
+    open,
+    pin,
+    plan,
+    removed,
+    report,
+    submit,
+    unpin,
+    verify,
+)
 from raypipe.config import Config
 from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError, RaypipeError
@@ -28,7 +45,19 @@ __all__ = [
     "build",
     "build_text_dataloader",
     "dataloader",
+    "export",
+    "find",
+    "gc",
+    "inspect",
     "lengths",
     "open",
+    "options",
+    "pin",
+    "plan",
+    "removed",
+    "report",
+    "results",
     "submit",
+    "unpin",
+    "verify",
 ]

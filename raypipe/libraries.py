@@ -15,6 +15,12 @@ def if_imported(name: str) -> Any:
     return importlib.import_module(name) if sys.modules.get(name) else None
 
 
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """This imports nothing, since whoever has such a value has imported its library."""
+    library = if_imported(module)
+    return bool(library) and isinstance(value, tuple(getattr(library, name) for name in classes))
+
+
 def _is_skinny() -> bool:
     """A cluster's node may have neither distribution, since a submitted job brings its own code."""
     whole, skinny = (any(metadata.distributions(name=name)) for name in ("raypipe", "raypipe-skinny"))

@@ -1,7 +1,25 @@
 """The functions that `import raypipe` offers."""
 
-from raypipe.api.building import build, submit
-from raypipe.api.jobs import config_of_job
-from raypipe.api.reading import dataloader, lengths, open
+from raypipe.api.building import build, plan, submit
+from raypipe.api.inspecting import find, inspect, removed, report
+from raypipe.api.loading import dataloader
+from raypipe.api.maintaining import export, gc, pin, unpin, verify
+from raypipe.api.reading import lengths, open
 
-__all__ = ["build", "config_of_job", "dataloader", "lengths", "open", "submit"]
+__all__ = [
+    "build",
+    "dataloader",
+    "export",
+    "find",
+    "gc",
+    "inspect",
+    "lengths",
+    "open",
+    "pin",
+    "plan",
+    "removed",
+    "report",
+    "submit",
+    "unpin",
+    "verify",
+]

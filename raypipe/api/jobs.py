@@ -1,17 +1,14 @@
 """The arguments of a build, as a config."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raypipe.config import Config, job_config, parse_overrides
 from raypipe.config.arguments import Argument
 from raypipe.config.load import Base
-from raypipe.dataset import Dataset, Split
-from raypipe.libraries import if_imported
+from raypipe.config.sources import is_data
+from raypipe.options import Path
 from raypipe.storage.configs import fetch_config
-
-Path = str | os.PathLike[str]
 
 
 def config_of_job(
@@ -21,12 +18,10 @@ def config_of_job(
     tokenizer: Any,
     seq_len: int | None,
     settings: Mapping[str, Any],
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str],
 ) -> Config:
-    """What the arguments of `build`, `submit` or a command come to."""
-    library = if_imported("datasets")  # a caller who has a Dataset has imported it
-    kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
-    is_dataset = isinstance(inputs, (Dataset, Split, *(getattr(library, kind) for kind in kinds if library)))
+    """What the arguments of `build`, `plan` or `submit` come to."""
+    is_dataset = is_data(inputs)
     common: list[Argument] = [
         ("output", "output", output),
         ("tokenizer", "tokenizer" if isinstance(tokenizer, Mapping) else "tokenizer.name", tokenizer),

@@ -4,89 +4,151 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
 from raypipe import __version__
+from raypipe.api.maintaining import DEFAULT_KEEP
 from raypipe.cli import commands
-from raypipe.maintenance.gc import DEFAULT_KEEP
+
+_Run = Callable[[Namespace], commands.Result | commands.Stream]
+
+# For each command: a line for the list of commands, what else its own help says, and an example.
+_HELP: dict[_Run, tuple[str, str, str]] = {
+    commands.build: (
+        "Build a dataset, or bring it up to date.",
+        "It is safe to run again at any time: it resumes an interrupted build, and builds only what is new.",
+        "raw -o tokens --tokenizer openai-community/gpt2 --set dedup=near",
+    ),
+    commands.plan: (
+        "Show what a build would do, and estimate its tokens, size and time.",
+        "It takes the arguments of build, and writes nothing.",
+        "--config job.yaml",
+    ),
+    commands.submit: (
+        "Run a build on a Ray cluster, and wait for it.",
+        "Credentials are not sent, so the nodes need their own. An interrupt stops the job.",
+        "--config job.yaml --address http://head:8265",
+    ),
+    commands.inspect: (
+        "Show a dataset's summary, one of its rows, or one step of a training run.",
+        "A row is decoded and traced to its input records.",
+        "tokens --row 0",
+    ),
+    commands.removed: (
+        "List the documents that a build left out, and why.",
+        "It prints one line for each document, with tabs between the columns.",
+        "tokens --reason duplicate",
+    ),
+    commands.find: (
+        "Say which rows hold a record, or why it was removed.",
+        "You name records by their ids.",
+        "tokens doc-17 doc-18",
+    ),
+    commands.report: (
+        "Write an HTML page with a dataset's counts, charts and decoded rows.",
+        "It reads only a sample, however large the dataset is.",
+        "tokens -o report.html",
+    ),
+    commands.verify: (
+        "Read every shard of a version, and check it.",
+        "If a shard is damaged, it exits with status 1 and marks the shard for the next build to repair.",
+        "tokens",
+    ),
+    commands.gc: (
+        "Delete old versions, and the files that only they need.",
+        "Pinned versions stay, and so do versions that a loader is reading.",
+        "tokens --keep 1 --yes",
+    ),
+    commands.export: (
+        "Copy one version to a folder of its own.",
+        "A glob in that folder finds exactly that version's shards. Run it again to resume.",
+        "tokens tokens-v2 --version 2",
+    ),
+    commands.pin: ("Protect a version from gc.", "It stays until you unpin it.", "tokens --name run-7"),
+    commands.unpin: ("Remove a pin.", "After that, gc may delete the version.", "tokens --name run-7"),
+}
 
 
 def parser() -> ArgumentParser:
     # No abbreviations: each one that worked would have to keep working as flags are added.
     program = ArgumentParser(
-        prog="raypipe", description="Tokenize and pack text for training, on Ray.", allow_abbrev=False
+        prog="raypipe",
+        description="Filter, deduplicate, tokenize and pack text for training language models.",
+        epilog="For the flags of a command, run: raypipe COMMAND --help",
+        allow_abbrev=False,
     )
     program.add_argument("--version", action="version", version=f"raypipe {__version__}")
     choices = program.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(run: Callable[[Namespace], commands.Result | commands.Stream], purpose: str) -> ArgumentParser:
-        command = choices.add_parser(run.__name__, help=purpose, description=purpose, allow_abbrev=False)
+    def add(run: _Run) -> ArgumentParser:
+        name, (purpose, more, example) = run.__name__, _HELP[run]
+        command = choices.add_parser(name, help=purpose, description=f"{purpose} {more}", allow_abbrev=False)
+        command.epilog = f"Example: raypipe {name} {example}"
         command.set_defaults(run=run)
-        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.add_argument("--json", action="store_true", help="Print the result as JSON.")
         return command
 
-    _takes_job(add(commands.build, "build a dataset, or bring it up to date"))
-    _takes_job(add(commands.plan, "show what a build would do and cost; writes nothing"))
+    _takes_job(add(commands.build))
+    _takes_job(add(commands.plan))
 
-    submit = _takes_job(add(commands.submit, "build on a cluster, through Ray's Jobs API"))
-    submit.add_argument("--address", metavar="URL", help="the cluster's dashboard, as in http://head:8265")
-    submit.add_argument("--install", action="store_true", help="install raypipe's dependencies on the nodes")
+    flag = _takes_job(add(commands.submit)).add_argument
+    flag("--address", metavar="URL", help="The cluster's dashboard, as in http://head:8265.")
+    flag("--install", action="store_true", help="Install raypipe's dependencies on the nodes.")
 
-    inspect = add(commands.inspect, "show a dataset's summary, a row, or a step of a run")
-    inspect.add_argument(
-        "output", nargs="?", metavar="OUTPUT", help="the dataset's folder or URL; --state knows it"
-    )
-    inspect.add_argument("--version", type=int, metavar="N", help="an earlier version than the newest")
-    inspect.add_argument(
-        "--row", type=int, metavar="N", help="also decode and trace this row, counted from 0"
-    )
-    inspect.add_argument("--split", help="the split that --row counts in (default train)")
-    inspect.add_argument("--state", metavar="FILE", help="a loader's state_dict, saved as JSON")
-    inspect.add_argument("--step", type=int, metavar="N", help="with --state, print this step's documents")
-    inspect.add_argument("--epoch", type=int, metavar="N", help="the epoch of --step (default the state's)")
+    flag = add(commands.inspect).add_argument
+    flag("output", nargs="?", metavar="OUTPUT", help="The dataset's folder or URL. --state does not need it.")
+    flag("--version", type=int, metavar="N", help="The version to show. Default: the newest.")
+    flag("--row", type=int, metavar="N", help="Also decode and trace this row, counted from 0.")
+    flag("--split", help="The split in which --row is counted. Default: train.")
+    flag("--state", metavar="FILE", help="A loader's state_dict(), saved as JSON.")
+    flag("--step", type=int, metavar="N", help="With --state, print the documents of this step.")
+    flag("--epoch", type=int, metavar="N", help="The epoch of --step. Default: the epoch of the state.")
 
-    removed = _takes_dataset(add(commands.removed, "list the documents that were left out, and why"))
-    removed.add_argument("--reason", metavar="R", help="only this reason, such as duplicate or a step's name")
-    removed.add_argument("--source", metavar="S", help="only this source")
+    flag = _takes_dataset(add(commands.removed)).add_argument
+    flag("--reason", metavar="R", help="List only this reason, such as duplicate or the name of a step.")
+    flag("--source", metavar="S", help="List only this source.")
 
-    find = _takes_dataset(add(commands.find, "say what became of the records that have some ids"))
-    find.add_argument("ids", nargs="+", metavar="ID", help="a value of id_field, or else FILE:RECORD")
+    flag = _takes_dataset(add(commands.find)).add_argument
+    flag("ids", nargs="+", metavar="ID", help="A value of the source's id_field, or else FILE:RECORD.")
 
-    report = _takes_dataset(add(commands.report, "write one page of stats, charts and decoded rows"))
-    report.add_argument(
-        "-o", "--output", dest="file", required=True, metavar="FILE.html", help="a path or URL"
-    )
+    flag = _takes_dataset(add(commands.report)).add_argument
+    flag("-o", "--output", dest="file", required=True, metavar="FILE.html", help="The page's path or URL.")
 
-    _takes_dataset(add(commands.verify, "read every shard and check it; the next build repairs bad ones"))
+    _takes_dataset(add(commands.verify))
 
-    gc = _takes_dataset(add(commands.gc, "delete old versions and their shards"), version=None)
-    keep = f"the newest versions to keep, beside pinned ones (default {DEFAULT_KEEP})"
-    gc.add_argument("--keep", type=int, default=DEFAULT_KEEP, metavar="N", help=keep)
-    gc.add_argument("--yes", action="store_true", help="delete; without this it is a dry run")
+    flag = _takes_dataset(add(commands.gc), version=None).add_argument
+    keep = f"How many of the newest versions to keep. Default: {DEFAULT_KEEP}."
+    flag("--keep", type=int, default=DEFAULT_KEEP, metavar="N", help=keep)
+    flag("--yes", action="store_true", help="Delete. Without this flag, gc only shows what it would delete.")
 
-    export = _takes_dataset(add(commands.export, "copy one version to a folder of its own"))
-    export.add_argument("destination", metavar="DESTINATION", help="a new or empty folder or URL")
+    flag = _takes_dataset(add(commands.export)).add_argument
+    flag("destination", metavar="DESTINATION", help="A new or empty folder or URL.")
 
-    pin = _takes_dataset(add(commands.pin, "keep a version from gc"))
-    unpin = _takes_dataset(add(commands.unpin, "lift a pin"), version="only from this version")
+    pin = _takes_dataset(add(commands.pin))
+    unpin = _takes_dataset(add(commands.unpin), "The version to unpin. Default: every version with this pin.")
     for command in (pin, unpin):
-        command.add_argument("--name", default="default", help="tells this pin from other people's")
+        name = "The pin's name, so that several people can pin one version. Default: default."
+        command.add_argument("--name", default="default", help=name)
     return program
 
 
 def _takes_job(command: ArgumentParser) -> ArgumentParser:
-    add = command.add_argument
-    add("inputs", nargs="*", metavar="INPUT", help="a file, folder, quoted glob or URL")
-    add("-o", "--output", help="the dataset's folder or URL")
-    add("--tokenizer", metavar="NAME", help="a hub name, folder, tokenizer.json or .model file")
-    add("--seq-len", type=int, metavar="N", help="tokens in a row (default 2048)")
-    add("--config", metavar="JOB.yaml", help="settings; the other arguments override them")
-    add("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="such as formats=mds")
-    add("--rebuild", action="store_true", help="start afresh, even with changed settings")
+    flag = command.add_argument
+    flag("inputs", nargs="*", metavar="INPUT", help="A file, folder, URL or glob. Put a glob in quotes.")
+    flag("-o", "--output", help="The folder or URL of the dataset.")
+    flag(
+        "--tokenizer", metavar="NAME", help="A name on the Hub, a folder, a tokenizer.json or a .model file."
+    )
+    flag("--seq-len", type=int, metavar="N", help="The most tokens in a row. Default: 2048.")
+    flag("--config", metavar="JOB.yaml", help="A file of settings. The other arguments replace its values.")
+    keys = "Set config keys, as in formats=mds packing.strategy=concat. They replace all other values."
+    flag("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=keys)
+    afresh = "Start afresh and publish a new version. A change of tokenizer or packing needs this."
+    flag("--rebuild", action="store_true", help=afresh)
     return command
 
 
 def _takes_dataset(
-    command: ArgumentParser, version: str | None = "an earlier version than the newest"
+    command: ArgumentParser, version: str | None = "The version to use. Default: the newest."
 ) -> ArgumentParser:
-    command.add_argument("output", metavar="OUTPUT", help="the dataset's folder or URL")
+    command.add_argument("output", metavar="OUTPUT", help="The dataset's folder or URL.")
     if version:
         command.add_argument("--version", type=int, metavar="N", help=version)
     return command

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -12,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from raypipe.cli.arguments import parser
 from raypipe.cli.commands import Stream
 from raypipe.display import printable
-from raypipe.errors import ConfigError, RaypipeError, describe
+from raypipe.errors import ArgumentError, ConfigError, RaypipeError, describe
 
 
 class _Terminated(KeyboardInterrupt):
@@ -48,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         unexpected = f"unexpected {type(error).__name__}: {describe(error)} (RAYPIPE_TRACEBACK=1 shows where)"
         message = str(error) if isinstance(error, RaypipeError) else unexpected
+        if isinstance(error, ArgumentError):
+            message = re.sub(r"`(\w+)`", r"--\1", message)
         print(f"raypipe: {printable(message)}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     _print([json.dumps(result.stats, indent=2) if arguments.json else printable(result.text)])

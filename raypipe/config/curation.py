@@ -67,9 +67,8 @@ class DecontaminateConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _has_sets(cls, given: Any) -> Any:
-        if not isinstance(given, cls) and (
-            not isinstance(given, Mapping) or given.get("against") in ([], ())
-        ):
+        against = given.get("against") if isinstance(given, Mapping) else ()
+        if not isinstance(given, cls) and isinstance(against, list | tuple) and not against:
             raise ValueError("list the evaluation sets under against, as in {against: [questions.jsonl]}")
         return given
 

@@ -31,4 +31,6 @@ OUTPUT_FORMATS = {
     "parquet": "parquet:Parquet",
     "mds": "mds:Mds",
     "megatron": "megatron:Megatron",
+    "passages": "passages:Passages",
 }
+PASSAGES_SPLIT = "retrieval"  # the only one that is written as passages

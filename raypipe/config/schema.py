@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from raypipe.config.curation import DecontaminateConfig, DedupConfig, Exclude
-from raypipe.config.formats import OUTPUT_FORMATS
+from raypipe.config.formats import OUTPUT_FORMATS, PASSAGES_SPLIT
 from raypipe.config.loader import storable
 from raypipe.config.packing import PackingConfig, SplitConfig
 from raypipe.config.presets import PRESETS, PresetName, with_defaults
@@ -162,7 +162,7 @@ class Config(Section):
         BeforeValidator(listed),
         AfterValidator(_distinct),
     ] = ("mds", "parquet")
-    """The formats to write."""
+    """The formats to write. `passages` adds the split `retrieval` as JSONL with decoded text."""
     parquet: ParquetConfig = ParquetConfig()
     """How Parquet is written."""
     mds: MdsConfig = MdsConfig()
@@ -253,6 +253,16 @@ class Config(Section):
                 raise ValueError(f"{needs} MDS without compression")
             for name in self.keep_columns.keys() & preset.columns.values():
                 raise ValueError(f'{needs} the column name "{name}" for itself')
+        return self
+
+    @model_validator(mode="after")
+    def _suits_passages(self) -> Self:
+        if "passages" in self.formats:
+            alone = f"formats: passages holds only the split {PASSAGES_SPLIT}"
+            if not {"mds", "parquet"} & set(self.formats):
+                raise ValueError(f"{alone}. Add mds or parquet, to hold them all.")
+            if PASSAGES_SPLIT not in self.split_sections:
+                raise ValueError(f"{alone}, and the job has none. Add it to splits.")
         return self
 
     @model_validator(mode="after")

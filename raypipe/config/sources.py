@@ -21,15 +21,19 @@ _FIELDS = {
 
 def is_data(value: Any) -> bool:
     """Whether a value holds records itself, as a table or a generator does, and is no path or section."""
-    library = type(value).__module__.partition(".")[0]
-    if isinstance(value, str | bytes | os.PathLike | BaseModel) or library == "omegaconf":
+    libraries = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    if isinstance(value, str | bytes | os.PathLike | BaseModel) or "omegaconf" in libraries:
         return False
     if isinstance(value, list | tuple):
         return any(isinstance(each, Mapping) for each in value)
     if isinstance(value, Mapping):
-        return library in ("datasets", "raypipe")  # their datasets map names to splits
-    protocols = ("__iter__", "__aiter__", "__getitem__", "__arrow_c_stream__")
-    return callable(value) or library == "pyarrow" or any(hasattr(type(value), each) for each in protocols)
+        return bool(libraries & {"datasets", "raypipe"})  # their datasets map names to splits
+    protocols = ("__iter__", "__getitem__", "__arrow_c_stream__")
+    return (
+        callable(value)
+        or bool(libraries & {"pyarrow", "ray"})
+        or any(hasattr(type(value), each) for each in protocols)
+    )
 
 
 class ReadConfig(Section):

@@ -13,6 +13,7 @@ from raypipe.display import html_summary
 from raypipe.errors import ConfigError
 from raypipe.manifest.store import Store
 from raypipe.manifest.version import Version
+from raypipe.results import Summary
 from raypipe.stats import version_stats
 
 
@@ -59,19 +60,19 @@ class Dataset(Mapping[str, Split]):
         return self._version.number
 
     @cached_property
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> Summary:
         """The counts of records, documents, rows and tokens, in total and by split and source.
 
         These are the keys that `raypipe inspect --json` prints. A dataset that `raypipe.build` returned also
         has the keys that describe that build, such as `units_built` and `run`.
         """
-        return {**version_stats(self._version), **self._run}
+        return Summary(version_stats(self._version), **self._run)._at(self.url)
 
     def removed(self, reason: str | None = None, source: str | None = None) -> pa.Table:
         """List the documents that the build left out, and why.
 
-        The whole list is read into memory. For a very long list, use the command `raypipe removed`, which
-        prints it as it reads.
+        The whole list is read into memory. For a very long list, use `raypipe.removed`, which reads it as you
+        iterate.
 
         Args:
             reason: List only the documents removed for this reason, such as `"duplicate"`, `"contaminated"`

@@ -1,6 +1,7 @@
 """One split as a map-style dataset."""
 
 import operator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, SupportsIndex
 
@@ -56,6 +57,9 @@ class Split:
             **({} if row.labels is None else {"labels": row.labels.values.astype(np.int64)}),
             **{name: values[0].as_py() for name, values in row.kept.items()},
         }
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(self.__getitem__, range(len(self)))
 
     @cached_property
     def lengths(self) -> Ints:

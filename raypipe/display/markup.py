@@ -1,8 +1,9 @@
 """Fragments of HTML. All text goes through `text`, so that users' stays text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,25 @@ def table(rows: list[list[str]], last_cells: Sequence[str] = ()) -> str:
         line(cells, "td", last) for cells, last in zip(rows[1:], chain(last_cells, repeat("")), strict=False)
     )
     return f"<table>{line(rows[0], 'th', '')}{''.join(body)}</table>"
+
+
+def labelled(details: Iterable[tuple[str, str]]) -> str:
+    rows = (f"<tr>{cell(label, 'left', 'th')}{cell(words, 'left')}</tr>" for label, words in details)
+    return f"<table>{''.join(rows)}</table>"
+
+
+def listing(columns: Sequence[str], records: Iterable[Mapping[str, Any]]) -> str:
+    """A row for each record, without the columns that are empty in all."""
+    records = list(records)
+    columns = [name for name in columns if any(record[name] is not None for record in records)]
+    rows = [[cell(name, "left", "th") for name in columns]]
+    rows += ([cell("" if r[name] is None else str(r[name]), "left") for name in columns] for r in records)
+    return "<table>" + "".join(f"<tr>{''.join(cells)}</tr>" for cells in rows) + "</table>"
+
+
+def block(*parts: str) -> str:
+    # The classes keep Jupyter from reading users' text between dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def bar(share: float) -> str:

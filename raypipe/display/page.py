@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raypipe.display.consumers import consumer_config
-from raypipe.display.markup import cell, histogram, range_of, table, text
+from raypipe.display.markup import block, histogram, labelled, range_of, table, text
 from raypipe.display.summary import details, tables
 from raypipe.display.words import plural
 from raypipe.rows import Ints
@@ -20,10 +20,7 @@ def html_summary(place: str, stats: Mapping[str, Any], lengths: Mapping[str, Int
             f"<p>Tokens per row in {text(split)} ({scope}): {range_of(values)}</p>",
             histogram(values, "row"),
         )
-    rows = "".join(
-        f"<tr>{cell(label, 'left', 'th')}{cell(words, 'left')}</tr>" for label, words in details(stats)
-    )
-    consumer = consumer_config(place, stats)
-    pasted = f"<p>For {text(consumer[0])}:</p><pre>{text(consumer[1])}</pre>" if consumer else ""
-    # The classes keep Jupyter from reading users' text between dollar signs as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<table>{rows}</table>{pasted}</div>'
+    parts.append(labelled(details(stats)))
+    if consumer := consumer_config(place, stats):
+        parts.append(f"<p>For {text(consumer[0])}:</p><pre>{text(consumer[1])}</pre>")
+    return block(*parts)

@@ -2,41 +2,44 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
-
-import pyarrow as pa
 
 from raypipe.display.words import one_line
 
 _LINES_AT_ONCE, _SHOWN_ROWS = 4096, 10
 
-
-def _portions(tables: Iterable[pa.Table]) -> Iterator[list[dict[str, Any]]]:
-    return (batch.to_pylist() for table in tables for batch in table.to_batches(_LINES_AT_ONCE) if len(batch))
+Removals = Iterable[Mapping[str, Any]]
 
 
-def removed_text(columns: Sequence[str], tables: Iterable[pa.Table]) -> Iterator[str]:
+def _portions(removals: Removals) -> Iterator[Removals]:
+    rest = iter(removals)
+    while portion := list(islice(rest, _LINES_AT_ONCE)):
+        yield portion
+
+
+def removed_text(columns: Sequence[str], removals: Removals) -> Iterator[str]:
     """With tabs between the cells, since their widths are not known ahead."""
     yield "\t".join(columns)
-    for rows in _portions(tables):
+    for rows in _portions(removals):
         yield "\n".join(
             "\t".join("" if cell is None else one_line(str(cell)) for cell in row.values()) for row in rows
         )
 
 
 def removed_json(
-    place: str, version: int, tables: Iterable[pa.Table], warning: Callable[[], str | None]
+    place: str, version: int, removals: Removals, warnings: Callable[[], list[str]]
 ) -> Iterator[str]:
-    """One object, with a line for each removal. `warning` is asked once the tables are read."""
+    """One object, with a line for each removal. `warnings` is called once all are read."""
     yield f'{{\n  "output": {json.dumps(place)},\n  "version": {version},\n  "removed": ['
     held = ""  # until it is known whether a comma follows
-    for rows in _portions(tables):
+    for rows in _portions(removals):
         if held:
             yield f"{held},"
         held = ",\n".join(f"    {json.dumps(row)}" for row in rows)
     if held:
         yield held
-    yield f'  ],\n  "warnings": {json.dumps(list(filter(None, [warning()])))}\n}}'
+    yield f'  ],\n  "warnings": {json.dumps(warnings())}\n}}'
 
 
 def found_text(records: Iterable[Mapping[str, Any]]) -> str:

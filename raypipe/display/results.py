@@ -1,4 +1,4 @@
-"""The results of `plan`, `verify`, `gc`, `export` and `pin` as text."""
+"""The results of `plan`, `verify`, `gc`, `export`, `report` and `pin` as text."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -20,6 +20,11 @@ def _versions(numbers: Iterable[int], pins: Mapping[int, list[str]]) -> str:
 
 
 def plan_text(plan: Result) -> str:
+    tables = (line for rows in plan_tables(plan) for line in aligned([rows]))
+    return "\n".join([plan_heading(plan), "", *tables, *labelled(plan_details(plan))])
+
+
+def plan_heading(plan: Result) -> str:
     if plan["version"] != plan["current_version"]:
         outcome = f"a build would publish version {plan['version']}"
         outcome += ", unless the rows that it checks are right" * bool(plan["units_to_check"])
@@ -27,6 +32,10 @@ def plan_text(plan: Result) -> str:
         outcome = f"version {plan['version']} " + (
             "needs repair" if plan["units_to_build"] else "is up to date"
         )
+    return f"{plan['output']}: {outcome}"
+
+
+def plan_tables(plan: Result) -> Iterator[list[list[str]]]:
     sources = {**plan["sources"], "(all)": plan} if len(plan["sources"]) > 1 else plan["sources"]
     rows = [["source", "units reused", "to build", "input", "~tokens", "~disk"]]
     for name, each in sources.items():
@@ -34,21 +43,18 @@ def plan_text(plan: Result) -> str:
         rows.append(
             [name, *units, size(each["input_bytes"]), _rounded(each["tokens"]), size(each["output_bytes"])]
         )
-    tables = [*aligned([rows]), *_plan_drops(plan)]
-    return "\n".join([f"{plan['output']}: {outcome}", "", *tables, *labelled(_plan_details(plan))])
-
-
-def _plan_drops(plan: Result) -> Iterable[str]:
-    rows = [
+    yield rows
+    drops = [
         [f"{source}: {step}", _rounded(own["records"]), _rounded(count), f"{count / own['records']:.1%}"]
         for source, own in plan["sources"].items()
         for step, count in own["dropped_documents"].items()
         if own["records"]
     ]
-    return aligned([[["step", "~records", "~dropped", "share"], *rows]]) if rows else ()
+    if drops:
+        yield [["step", "~records", "~dropped", "share"], *drops]
 
 
-def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
+def plan_details(plan: Result) -> Iterator[tuple[str, str]]:
     for each in plan["reasons"]:
         yield each["action"], f"{plural(each['count'], 'file')}: {each['reason']}"
         if each["action"] == "build":
@@ -77,26 +83,40 @@ def _plan_details(plan: Result) -> Iterator[tuple[str, str]]:
 
 
 def verify_text(result: Result) -> str:
+    problems = [f"{problem['file']}: {problem['cause']}" for problem in result["problems"]]
+    return "\n".join([verify_heading(result), *problems, *([result["remedy"]] if problems else [])])
+
+
+def verify_heading(result: Result) -> str:
     place = f"{result['output']}, version {result['version']}"
-    if problems := [f"{problem['file']}: {problem['cause']}" for problem in result["problems"]]:
-        return "\n".join([f"{place}: {plural(len(problems), 'problem')}", *problems, result["remedy"]])
+    if result["problems"]:
+        return f"{place}: {plural(len(result['problems']), 'problem')}"
     amounts = ", ".join(plural(result[f"{noun}s"], noun) for noun in ("shard", "row", "token"))
     return f"{place}: sound. {amounts}, {size(result['bytes'])} read."
 
 
-def gc_text(result: Result) -> str:
-    done = result["deleted"]
-    details = [
-        ("kept", f"versions: {_versions(result['kept_versions'], result['pins'])}"),
-        ("deleted" if done else "to delete", f"versions: {_versions(result['versions'], {})}"),
-        ("", f"{plural(len(result['files']), 'file')}, {size(result['bytes'])}"),
-    ]
-    if result["leased_versions"]:
-        details.insert(1, ("", f"versions that a loader reads: {_versions(result['leased_versions'], {})}"))
+def gc_text(result: Result, consent: str) -> str:
+    """`consent` is what the reader must pass to delete: a flag or a keyword."""
+    return "\n".join([result["output"], *labelled(gc_details(result)), *gc_closing(result, consent)])
+
+
+def gc_details(result: Result) -> Iterator[tuple[str, str]]:
+    yield "kept", f"versions: {_versions(result['kept_versions'], result['pins'])}"
     if result["unfinished_bytes"]:
-        details.insert(1, ("", f"{size(result['unfinished_bytes'])} from a running or interrupted build"))
-    closing = [] if done or not result["files"] else ["This was a dry run. Pass --yes to delete."]
-    return "\n".join([result["output"], *labelled(details), *closing])
+        yield "", f"{size(result['unfinished_bytes'])} from a running or interrupted build"
+    if result["leased_versions"]:
+        yield "", f"versions that a loader reads: {_versions(result['leased_versions'], {})}"
+    yield "deleted" if result["deleted"] else "to delete", f"versions: {_versions(result['versions'], {})}"
+    yield "", f"{plural(len(result['files']), 'file')}, {size(result['bytes'])}"
+
+
+def gc_closing(result: Result, consent: str) -> Iterator[str]:
+    if result["files"] and not result["deleted"]:
+        yield f"This was a dry run. Pass {consent} to delete."
+
+
+def report_text(result: Result) -> str:
+    return f"Wrote {result['report']}, on version {result['version']} of {result['output']}"
 
 
 def export_text(result: Result) -> str:

@@ -21,6 +21,7 @@ LOCKS = f"{STATE}/locks"
 PROBE = f"{STATE}/probe"
 MANIFESTS = f"{STATE}/manifests"
 LAST_CHECK = f"{STATE}/last-check.json"
+STAGING = f"{STATE}/staging"
 RUNS = f"{STATE}/runs"
 VERSIONS = f"{STATE}/versions"
 _SIDE_FOLDERS = ("manifests", "lengths", "checksums", "origins", "tokenizers", "ids", "removed", "signatures")
@@ -48,7 +49,8 @@ POOL_FILE = re.compile(rf"{_OWN}/pool/(?P<tag>[0-9a-f]{{12}})-[0-9]{{3,}}-{_HASH
 SIDE_FILE = re.compile(rf"{_OWN}/({'|'.join(_SIDE_FOLDERS)})/{_HASH}\.(u32|zst|json|model|parquet|arrow)")
 HASHED = (SHARD, MEGATRON_TOKENS, MEGATRON_INDEX, POOL_FILE, SIDE_FILE)
 SCRATCH = re.compile(
-    rf"{_OWN}/staging/(raypipe-[\w.-]+\.parquet|[0-9a-f]{{32}}\.(piece|cuts))|.*/\.[0-9a-f]{{32}}\.draft"
+    rf"{_OWN}/staging/(raypipe-[\w.-]+\.(parquet|jsonl)|[0-9a-f]{{32}}\.(piece|cuts))"
+    rf"|.*/\.[0-9a-f]{{32}}\.draft"
 )
 
 
@@ -81,12 +83,12 @@ def blend(split: str, number: int) -> str:
 
 def chunk(key: str) -> str:
     """Some records of a large compressed input, until they are tokenized."""
-    return f"{STATE}/staging/{key}.piece"
+    return f"{STAGING}/{key}.piece"
 
 
 def chunk_list(key: str) -> str:
     """The list of such an input's chunks, once all are written."""
-    return f"{STATE}/staging/{key}.cuts"
+    return f"{STAGING}/{key}.cuts"
 
 
 def run(run_id: str) -> str:

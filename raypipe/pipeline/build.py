@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import tempfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,14 +21,15 @@ from raypipe.pipeline.publishing.views import write_views
 from raypipe.pipeline.runner import Runner
 from raypipe.pipeline.runs import Run
 from raypipe.pipeline.sources.inputs import ignored_in
+from raypipe.pipeline.sources.staging import Staging
 from raypipe.stats import version_notes
 
 _MAX_SETBACKS = 3
 
 
 def run_build(config: Config, rebuild: bool, show_progress: bool) -> Dataset:
-    with Progress(show_progress) as progress, tempfile.TemporaryDirectory(prefix="raypipe-") as scratch:
-        return _Build(config, rebuild, progress, scratch).run()
+    with Progress(show_progress) as progress:
+        return _Build(config, rebuild, progress).run()
 
 
 class _Outcome(NamedTuple):
@@ -43,8 +43,8 @@ class _Outcome(NamedTuple):
 
 
 class _Build:
-    def __init__(self, config: Config, rebuild: bool, progress: Progress, scratch: str) -> None:
-        self._rebuild, self._progress, self._scratch = rebuild, progress, scratch
+    def __init__(self, config: Config, rebuild: bool, progress: Progress) -> None:
+        self._rebuild, self._progress = rebuild, progress
         self._run = Run()
         self._executors = Executors(config, progress, self._run.stages)
         progress.stage("Loading the tokenizer")
@@ -54,8 +54,8 @@ class _Build:
 
     def run(self) -> Dataset:
         try:
-            with self._executors:
-                outcome = self._until_published()
+            with Staging(self._store.root, self._executors.require_ray) as staging, self._executors:
+                outcome = self._until_published(staging)
         except BaseException as error:
             if self._run.owns_output:
                 self._keep(self._run.failure(error))
@@ -87,11 +87,11 @@ class _Build:
         except StorageError as error:  # it must hide neither a success nor the cause of a failure
             self._progress.say(f"The record of this run was not stored. {error}")
 
-    def _until_published(self) -> _Outcome:
+    def _until_published(self, staging: Staging) -> _Outcome:
         setbacks = 0
         while True:
             try:
-                return self._plan_and_run()
+                return self._plan_and_run(staging)
             except OvertakenError:
                 self._progress.say("Another run published first. Planning again.")
             except (InputChangedError, LostFileError) as error:
@@ -106,7 +106,7 @@ class _Build:
                 else:
                     raise
 
-    def _plan_and_run(self) -> _Outcome:
+    def _plan_and_run(self, staging: Staging) -> _Outcome:
         run, progress, setup = self._run, self._progress, self._setup
         progress.stage("Listing inputs")
         with run.stages("plan"):
@@ -114,7 +114,7 @@ class _Build:
         run.owns_output |= previous is not None
         with self._unless_collected(previous), _without_cycle_collection():
             with run.stages("list"):
-                listings = setup.listings(previous, self._scratch)
+                listings = setup.listings(previous, staging)
             with run.stages("plan"):
                 last_check = setup.last_check(listings)
                 if previous and not self._rebuild and (superseded := last_check.holds(previous)) is not None:

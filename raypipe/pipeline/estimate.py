@@ -199,7 +199,8 @@ def _written(documents: Rows, job: Job, source: str) -> tuple[int, int]:
     table = recipe.columns.to_table(sample, source, packing.prefix_len)
     size = len(lengths.encode(sample.input_ids.lengths))
     for name in recipe.formats:
-        format = format_class(name)(store := _CountingStore(job.store.root), recipe)
+        format = format_class(name)(store := _CountingStore(job.store.root), recipe, tokenizer=job.tokenizer)
         format.write(f"{name}/", sample, table)
-        size += format.copies * sum(store.sizes)
+        held = sum(part for split, part in recipe.splits.items() if format.holds(split))
+        size += round(held * format.copies * sum(store.sizes))
     return int(rows.lengths.sum()), size * len(rows) // len(sample)

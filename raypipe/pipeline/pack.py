@@ -28,7 +28,7 @@ def write_rows(files: ShardFiles, split: str, documents: Rows, ledger: Ledger, w
 def run_pack(job: Job, task: PackTask, context: Context) -> Unit:
     """The selected rows of documents in the pool."""
     recipe, watch, unit = job.recipe, context.watch, task.unit
-    files = ShardFiles(job.store, recipe, task.source, task.tag, task.key)
+    files = ShardFiles(job.store, recipe, task.source, task.tag, task.key, job.tokenizer)
     selector = _Selector(job, task, watch)
     held: list[tuple[Rows, int]] = []  # a small sample of many shards becomes one
 

@@ -1,8 +1,8 @@
 """`raypipe plan`: what a build would do, as the dict that `--json` prints."""
 
+import contextlib
 import math
 import os
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -21,17 +21,19 @@ from raypipe.pipeline.planning.reuse import with_finished
 from raypipe.pipeline.planning.unit_size import MAX_UNITS
 from raypipe.pipeline.publishing.output import check_output
 from raypipe.pipeline.publishing.publish import has_settings
+from raypipe.pipeline.sources.staging import Staging
 from raypipe.pipeline.tasks import DecompressTask, DedupTask, InputTask, SelectTask, Task, WorkerTask
 
 _LISTED = 100
 
 
-def preview(config: Config, rebuild: bool) -> dict[str, Any]:
-    with Progress(True) as progress, tempfile.TemporaryDirectory(prefix="raypipe-") as scratch:
+def preview(config: Config, rebuild: bool, show_progress: bool) -> dict[str, Any]:
+    with Progress(show_progress) as progress, contextlib.ExitStack() as stack:
         progress.stage("Listing inputs")
         setup = Setup(config)
         previous = check_output(setup.job.store, setup.job.recipe, rebuild)
-        job, plan = setup.plan(previous, setup.listings(previous, scratch), rebuild)
+        staging = stack.enter_context(Staging(setup.job.store.root))
+        job, plan = setup.plan(previous, setup.listings(previous, staging), rebuild)
         progress.stage("Sampling")
         packed = _packed(job, plan)
         units, by_source = packed or plan.outlook, defaultdict(list)

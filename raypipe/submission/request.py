@@ -65,7 +65,10 @@ def make_request(config: Config, rebuild: bool, install: bool) -> JobRequest:
         if source.get("path"):
             source["path"] = list(map(_absolute, source["path"]))
         elif not isinstance(source["dataset"], str):
-            raise ConfigError(f"{prefix[:-1]}: a Dataset object cannot be sent. Save it where the nodes can.")
+            raise ConfigError(
+                f"{prefix[:-1]}: a Python object cannot be sent to a cluster. Save it where the nodes can "
+                "read it, or call build in a script that runs on the cluster."
+            )
         elif os.path.exists(os.path.expanduser(source["dataset"])):
             source["dataset"] = _absolute(source["dataset"])
     files = _take_functions(settings)

@@ -3,6 +3,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from raypipe.config.formats import PASSAGES_SPLIT
 from raypipe.dataset.formats.base import ShardFormat
 from raypipe.formats import passages
 from raypipe.hashing import digest, fingerprint
@@ -21,7 +22,7 @@ class Passages(ShardFormat):
     example = 'glob.glob(PATH + "/passages/*/*/*.jsonl")  # after `raypipe gc --keep 1`, or in an export'
 
     def holds(self, split: str) -> bool:
-        return split in self.recipe.formats["passages"]["splits"]
+        return split == PASSAGES_SPLIT
 
     def write(self, stem: str, rows: Rows, table: pa.Table) -> StoredFile:
         """Ids hold a hash of the shard's place and tokens, so an id means one passage in every version."""

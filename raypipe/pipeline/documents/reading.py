@@ -194,10 +194,7 @@ class UnitReader:
     def _check_unchanged(self, part: int) -> None:
         """A file that has the planned fingerprint after it was read had that content all along."""
         file = self._task.files[part]
-        if (
-            not file.staged_from
-            and file_fingerprint(file.location.info() or {"size": None}) != file.fingerprint
-        ):
+        if not file.is_copy and file_fingerprint(file.location.info() or {"size": None}) != file.fingerprint:
             raise InputChangedError(f"{file.name} was changed or deleted during the build.")
 
     def _reject(self, part: int, number: int, cause: str) -> None:

@@ -25,6 +25,11 @@ class Executors(contextlib.ExitStack):
         self._ray = self.enter_context(RayData(config, progress, watch))
         self._wants_ray = self._setting == "ray" or (self._setting == "auto" and has_cluster(config.ray))
 
+    def require_ray(self) -> None:
+        """For an input that only Ray can read. Tasks then run there too, unless the job says otherwise."""
+        self._wants_ray = self._setting != "in_process"
+        self._ray.connect()
+
     def choose(self, work_bytes: int) -> Executor:
         self._wants_ray |= self._setting == "auto" and work_bytes > MIN_RAY_BYTES
         return self._ray if self._wants_ray else InProcess()

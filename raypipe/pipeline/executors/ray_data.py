@@ -38,7 +38,7 @@ class RayData(contextlib.ExitStack):
         with self._watch("ray") if self._is_connected else contextlib.nullcontext():
             return super().__exit__(*error)
 
-    def _connect(self) -> None:
+    def connect(self) -> None:
         if self._is_connected:
             return
         self._progress.stage("Waiting for Ray")
@@ -52,11 +52,11 @@ class RayData(contextlib.ExitStack):
     def map(
         self, function: Function, tasks: Sequence[WorkerTask], retries: int
     ) -> Generator[Report, None, None]:
-        self._connect()
+        self.connect()
         return self._reports(function, tasks, retries)
 
     def shuffle(self, function: Round, first: Sequence[Any], retries: int) -> Generator[Report, None, None]:
-        self._connect()
+        self.connect()
         return self._shuffled(function, first, retries)
 
     def _shuffled(self, function: Round, first: Sequence[Any], retries: int) -> Generator[Report, None, None]:

@@ -1,4 +1,4 @@
-"""From a config to a plan. It writes nothing and needs no Ray."""
+"""From a config to a plan. It writes nothing and needs no Ray, unless a source is a Ray dataset."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from functools import cached_property
 from msgspec import structs
 
 from raypipe.config import Config
+from raypipe.config.formats import PASSAGES_SPLIT
 from raypipe.errors import ConfigError
 from raypipe.manifest.id_list import IdList, read_ids
 from raypipe.manifest.recipe import Recipe
@@ -21,10 +22,11 @@ from raypipe.pipeline.planning.recipe import changes, make_recipe, unit_changes,
 from raypipe.pipeline.planning.reuse import Reuse
 from raypipe.pipeline.planning.unit_size import unit_bytes
 from raypipe.pipeline.sources import raypipe_dataset
+from raypipe.pipeline.sources.any_dataset import list_dataset
 from raypipe.pipeline.sources.following import follow
-from raypipe.pipeline.sources.huggingface import list_dataset
 from raypipe.pipeline.sources.inputs import Listing
 from raypipe.pipeline.sources.paths import list_paths
+from raypipe.pipeline.sources.staging import Staging
 from raypipe.pipeline.steps import fields_of, make_steps, recorded
 from raypipe.pipeline.steps.base import Step
 from raypipe.pipeline.tasks import InputTask
@@ -39,7 +41,9 @@ class Setup:
 
     def __init__(self, given: Config) -> None:
         store = Store(Location.of(given.output, given.options_for(given.output)))
-        self._config, self._datasets = config, datasets = raypipe_dataset.resolve(given)
+        self._config, self._datasets = config, datasets = raypipe_dataset.resolve(
+            _with_passages(given, store)
+        )
         tokenizer = _tokenizer(config, datasets)
         fast = config.tokenizer is None or config.tokenizer.engine == "auto"
         self._rebuilds = 0
@@ -59,9 +63,9 @@ class Setup:
             exclude,
         )
 
-    def listings(self, previous: Version | None, scratch: str) -> dict[str, Listing]:
-        """By source. `scratch` is a local folder that must last as long as their files are needed."""
-        return {name: self._list(name, previous, scratch) for name in sorted(self._config.sources)}
+    def listings(self, previous: Version | None, staging: Staging) -> dict[str, Listing]:
+        """By source. `staging` must stay open as long as their files are needed."""
+        return {name: self._list(name, previous, staging) for name in sorted(self._config.sources)}
 
     def last_check(self, listings: Mapping[str, Listing]) -> LastCheck:
         return LastCheck(self.job, self._config, listings)
@@ -104,13 +108,23 @@ class Setup:
         self._rebuilds = max(so_far, self._rebuilds or so_far + rebuild)
         return self._rebuilds
 
-    def _list(self, name: str, previous: Version | None, scratch: str) -> Listing:
+    def _list(self, name: str, previous: Version | None, staging: Staging) -> Listing:
         source, output = self._config.sources[name], self.job.store.root
         if name in self._datasets:
             return follow(name, self._datasets[name], _published(previous, name) or ())
         if source.path:
             return list_paths(name, source, self._config, output, _published(previous, name))
-        return list_dataset(name, source, self._config, output, scratch, fields_of(self.job.steps[name]))
+        return list_dataset(name, self._config, tuple(fields_of(self.job.steps[name])), staging)
+
+
+def _with_passages(config: Config, store: Store) -> Config:
+    """The cepe preset adds them by default, unless that would change a dataset that is published without."""
+    is_open = config.preset == "cepe" and "formats" not in config.model_fields_set
+    if not (is_open and PASSAGES_SPLIT in config.split_sections):
+        return config
+    if (previous := store.newest()) and "passages" not in previous.recipe.formats:
+        return config
+    return config.model_copy(update={"formats": (*config.formats, "passages")})
 
 
 def _only_selects_again(old: Recipe, new: Recipe) -> bool:

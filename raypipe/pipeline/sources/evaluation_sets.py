@@ -15,8 +15,9 @@ from raypipe.pipeline.readers import COLUMNAR, read
 from raypipe.pipeline.readers.base import Batch, ReadRequest, Records, UnreadableError, wanted_fields
 from raypipe.pipeline.readers.kept_values import id_of
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, find, missing, undecodable
+from raypipe.pipeline.sources.any_dataset import files_or_copy
+from raypipe.pipeline.sources.copies import Copier
 from raypipe.pipeline.sources.first_records import whole_file
-from raypipe.pipeline.sources.huggingface import files_or_rows, write_rows
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.sources.paths import list_paths
 from raypipe.prefetch import prefetched
@@ -60,11 +61,11 @@ def _listing(index: int, entry: SourceConfig, reading: ReadConfig, config: Confi
         output = Location.of(config.output, config.options_for(config.output))
         return list_paths(str(index), entry, config, output, None, _SECTION)
     key = f"{_SECTION}.{index}"
-    if isinstance(found := files_or_rows(key, entry, config, os.path.join(scratch, "cache")), Listing):
+    found = files_or_copy(entry, config, Copier(key, reading), os.path.join(scratch, "rows"))
+    if isinstance(found, Listing):
         return found
-    write_rows(found, key, entry, reading, (), path := os.path.join(scratch, "rows.parquet"))
-    copy = Location.of(path)
-    return Listing([input_file(key, key, copy, copy.info(), "parquet")])
+    copy = Location.of(found)
+    return Listing([input_file(key, key, copy, copy.info(), found.rpartition(".")[2])])
 
 
 def _items(file: InputFile, index: int, reading: ReadConfig) -> list[pa.RecordBatch]:

@@ -1,31 +1,24 @@
-"""Hugging Face datasets as input files.
-
-Workers read a dataset's own files where they can. What only the driver can see, such as a Dataset
-object, is copied into one Parquet file below the output for the length of the build.
-"""
+"""Hugging Face datasets: their own files where workers can read those, and otherwise their rows."""
 
 import contextlib
-import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import pyarrow.parquet as pq
-
-from raypipe.config import Config, ReadConfig, SourceConfig
+from raypipe.config import Config, SourceConfig
+from raypipe.config.sources import is_data
 from raypipe.errors import ConfigError, OutageError, RaypipeError, describe, redact
-from raypipe.manifest.layout import STATE
+from raypipe.libraries import is_instance
 from raypipe.pipeline.readers import format_and_codec
-from raypipe.pipeline.readers.base import ALL_FIELDS, columns_for, has_content, no_field, wanted_fields
+from raypipe.pipeline.sources.copies import GROUP_ROWS, Copier
 from raypipe.pipeline.sources.hub_datasets import HubDataset, is_on_hub, passing_fault
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.storage import Location, files_below, pinning_revisions
 
 _BUILDER_FORMATS = {"parquet": "parquet", "arrow": "arrow", "json": "jsonl"}
-_STAGED_ROWS = 1000
 
 
 def _is_saved(folder: Location) -> bool:
@@ -34,29 +27,10 @@ def _is_saved(folder: Location) -> bool:
     return any(all((folder / name).info() for name in names) for names in kinds)
 
 
-def list_dataset(
-    name: str,
-    source: SourceConfig,
-    config: Config,
-    output: Location,
-    scratch: str,
-    fields: Sequence[str] = (),
-) -> Listing:
-    """`fields` are those that the source's steps need."""
-    key, reading = f"sources.{name}", config.reading(name)
-    found = files_or_rows(key, source, config, os.path.join(scratch, f"{name}.cache"))
-    if isinstance(found, Listing):
-        return found
-    path = os.path.join(scratch, f"{name}.parquet")
-    write_rows(found, key, source, reading, [*config.keep_columns, *fields], path)
-    with open(path, "rb") as file:
-        content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    # A name of this run's own, so that a run which overlaps with it does not delete the file.
-    location = output / f"{STATE}/staging/{os.path.basename(scratch)}-{name}.parquet"
-    size = os.path.getsize(path)
-    return Listing(
-        [InputFile(f"dataset {name}", name, location, size, f"{size}:{content}", "parquet", staged_from=path)]
-    )
+def is_dataset(value: Any) -> bool:
+    """Whether a source's `dataset` is for this module. What is no data at all gets its error here too."""
+    kinds = ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict")
+    return is_instance(value, "datasets", *kinds) or not is_data(value)
 
 
 @pinning_revisions()
@@ -133,7 +107,7 @@ def _chosen_object(dataset: Any, key: str, source: SourceConfig) -> Any:
     if isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict):
         dataset = dataset[split := _choose_split(list(map(str, dataset)), key, source)]
     if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
-        raise ConfigError(f"{key}.dataset must be a name, a folder or a datasets.Dataset.")
+        raise ConfigError(f"{key}.dataset must be a name, a folder, or an object such as a table.")
     _check_agrees(key, source, split or str(dataset.split or ""), dataset.info.config_name)
     return dataset
 
@@ -171,25 +145,14 @@ def _own_files(builder: Any, key: str, source: SourceConfig) -> list[InputFile] 
         return list(pool.map(describe_file, urls, locations))
 
 
-def write_rows(
-    dataset: Any, key: str, source: SourceConfig, reading: ReadConfig, others: Sequence[str], path: str
-) -> None:
-    """As a local Parquet file, with the fields that `reading` needs and the `others`."""
+def write_rows(dataset: Any, source: SourceConfig, copier: Copier, path: str) -> None:
+    """As a local Parquet file."""
     import datasets
 
-    fields = wanted_fields(reading, others) or (source.text_field,)
     if isinstance(dataset, datasets.Dataset) and dataset.format["type"] == "custom":
-        raise ConfigError(f"{key}: the Dataset has a transform that runs on access. Apply it with map.")
-    writer = None
-    with _explained(key, source):
-        for table in dataset.with_format("arrow").iter(_STAGED_ROWS):
-            if not (ALL_FIELDS in fields or has_content(reading, table.column_names)):
-                raise ConfigError(f"The dataset has {no_field(key, reading, table.column_names)}")
-            table = table.select(columns_for(fields, table.column_names)).replace_schema_metadata()
-            writer = writer or pq.ParquetWriter(
-                path, table.schema, use_dictionary=False, write_statistics=False
-            )
-            writer.write_table(table.cast(writer.schema))
-        if writer is None:
-            raise ConfigError(f"{key}: the dataset has no rows.")
-        writer.close()
+        raise ConfigError(
+            f"{copier.key}: the Dataset has a transform that runs on access. Apply it with map."
+        )
+    with _explained(copier.key, source), open(path, "wb") as file:
+        if not copier.write_tables(dataset.with_format("arrow").iter(GROUP_ROWS), file):
+            raise ConfigError(f"{copier.key}: the dataset has no rows.")

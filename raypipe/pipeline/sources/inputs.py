@@ -32,6 +32,7 @@ class InputFile:
     format: str
     codec: str | None = None
     decompressed_size: int | None = None  # where an index gives it
+    is_copy: bool = False  # made for this build, and so its fingerprint is a hash and it cannot change
     staged_from: str | None = None  # a file on the driver that must be copied to `location` first
     stored: StoredShard | None = None
 
