@@ -3,7 +3,7 @@ BIN := .venv/bin
 # make test-full installs MinIO, Azurite and Kubernetes here; those already on the PATH do as well.
 export PATH := $(PATH):$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/azurite/node_modules/.bin:$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: install demo test test-full test-crds lint docs bench install-test install-full install-bench
+.PHONY: install demo test test-full test-crds lint docs reference bench install-test install-full install-bench
 
 install: .venv/installed
 install-test: .venv/tokenizers
@@ -31,6 +31,9 @@ test-crds:
 
 docs: install
 	$(BIN)/mkdocs build --strict
+
+reference: install
+	$(BIN)/python scripts/write_reference.py
 
 lint: install
 	$(BIN)/ruff check .

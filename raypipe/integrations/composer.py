@@ -5,14 +5,18 @@ loader it resumes by reading every earlier batch again.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch.utils.data import DataLoader, IterableDataset
 
 from raypipe.config import LoaderConfig
 from raypipe.errors import RaypipeError
 from raypipe.loader.batches import Shape
 from raypipe.loader.loader import Loader
+from raypipe.loader.plans import Plan
+from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.loader.shards.streams import Stream
 
 
@@ -35,3 +39,21 @@ class ComposerLoader(Loader, DataLoader[Any]):  # type: ignore[misc]
     def __init__(self, streams: Sequence[Stream], config: LoaderConfig, shape: Shape) -> None:
         Loader.__init__(self, streams, config, shape)
         DataLoader.__init__(self, _Handle(self, config), config.batch_size, drop_last=config.drop_last)
+
+    def _steps(self, plan: Plan, start: Cursor) -> Iterator[TrainingStep]:
+        """Without fillers, on which ModernBERT's loss is NaN. Under FSDP, ranks need equally many rows."""
+        for step in super()._steps(plan, start):
+            if 0 in step.counts and self._world_size == 1:
+                step = replace(step, counts=list(filter(None, step.counts)))
+            elif 0 in step.counts:
+                shares = (next(plan.steps(start, rank)) for rank in range(self._world_size))
+                step = _filled(step, next(share for share in shares if len(share.samples)))
+            yield step
+            start = step.after
+
+
+def _filled(step: TrainingStep, other: TrainingStep) -> TrainingStep:
+    """With a copy of the other's first row in place of each filler."""
+    spare = other.samples[: next(filter(None, other.counts))]
+    rows = [row if len(row) else spare for row in np.split(step.samples, np.cumsum(step.counts)[:-1])]
+    return replace(step, samples=np.concatenate(rows), counts=list(map(len, rows)))

@@ -67,7 +67,18 @@ def _set(given: Any) -> Any:
 def build_text_dataloader(
     cfg: Any, tokenizer: Any, device_batch_size: int, device_microbatch_size: int | None = None
 ) -> Loader:
-    """A loader for ModernBERT's `train_loader` or `eval_loader` section, with batches in its shapes."""
+    """Make a loader for ModernBERT's `main.py`, in place of its own function of this name.
+
+    Args:
+        cfg: The `train_loader` or `eval_loader` section of a ModernBERT config.
+        tokenizer: The tokenizer from `transformers`, which gives the ids for padding and masking.
+        device_batch_size: The rows in a batch on each rank.
+        device_microbatch_size: With `sequence_packing`, the length of a packed row in multiples of
+            `max_seq_len`.
+
+    Returns:
+        A loader with batches in ModernBERT's shapes, whose position Composer saves in its checkpoints.
+    """
     from raypipe.integrations.composer import ComposerLoader  # it imports torch
 
     config, shape = _translate(cfg, tokenizer, device_batch_size, device_microbatch_size)

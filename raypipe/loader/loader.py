@@ -16,7 +16,7 @@ from raypipe.loader.collate.tensors import converter
 from raypipe.loader.open_shards import Job, PendingShard
 from raypipe.loader.ranks import find_rank
 from raypipe.loader.sampling.blocks import summary
-from raypipe.loader.sampling.steps import Cursor
+from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.loader.shards.streams import Stream, log
 from raypipe.loader.stats import LoaderStats
 from raypipe.manifest.leases import Lease
@@ -307,6 +307,9 @@ class Loader:
                 "storage can be reached, or raise timeout. With timeout=0, the loader waits without a limit."
             ) from None
 
+    def _steps(self, plan: plans.Plan, start: Cursor) -> Iterator[TrainingStep]:
+        return plan.steps(start, self._rank)
+
     def _built(self, start: Cursor) -> Generator[tuple[dict[str, Any], Tally, Cursor], None, None]:
         config, batcher, to_tensors = self._config, self._batcher, converter(self._config.pin_memory)
 
@@ -321,7 +324,7 @@ class Loader:
             if config.predownload is None
             else (config.predownload * threads, math.inf)
         )
-        jobs = shards.jobs(plan.steps(start, self._rank), *reach)
+        jobs = shards.jobs(self._steps(plan, start), *reach)
         try:
             if self._depth:
                 yield from prefetched(build, jobs, threads, self._depth, config.timeout or None, _HEAD_START)

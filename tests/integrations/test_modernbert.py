@@ -7,7 +7,7 @@ import torch
 from omegaconf import OmegaConf
 
 import raypipe
-from tests.library import SEP, document, documents_in, numbers, token_shards, write_mds
+from tests.library import CLS, SEP, document, documents_in, numbers, token_shards, write_mds
 
 CONFIG = """
 data_remote:
@@ -77,7 +77,8 @@ def test_packed_batches(make, streaming):
     loader = make("sequence_packing=true", f"dataset.streaming={streaming}", *warm_up)
     length, batches, found = len(loader), list(loader), []
     assert length == len(batches)
-    assert [batch["input_ids"].shape for batch in (batches[0], batches[-1])] == [(1, 64), (3, 64)]
+    assert [batch["input_ids"].shape for batch in (batches[0], batches[-2])] == [(1, 64), (3, 64)]
+    assert all(batch["attention_mask"].any(dim=1).all() for batch in batches)
     for batch in batches:
         assert set(batch) == {"input_ids", "labels", "attention_mask", "cu_seqlens", "max_seqlen"}
         rows = torch.where(batch["labels"] >= 0, batch["labels"], batch["input_ids"])
@@ -135,3 +136,20 @@ def test_the_state_is_where_composer_looks_for_it(make):
 def test_a_wrong_section_is_refused(make, change, message):
     with pytest.raises(raypipe.ConfigError, match=message):
         make(change)
+
+
+@pytest.mark.parametrize("shuffle", ["true", "blocks"])
+@pytest.mark.parametrize(("packed", "ranks"), [(False, 16), (True, 40)])
+def test_no_row_is_only_padding(make, monkeypatch, shuffle, packed, ranks):
+    """ModernBERT's loss would be NaN. Its own loaders repeat samples too."""
+    changes = ("drop_last=false", f"sequence_packing={packed}", f"dataset.shuffle={shuffle}", "num_workers=0")
+    monkeypatch.setenv("WORLD_SIZE", str(ranks))
+    seen = []
+    for rank in range(ranks):
+        monkeypatch.setenv("RANK", str(rank))
+        for batch in make(*changes):
+            assert batch["attention_mask"].any(dim=1).all()
+            ids = torch.where(batch["labels"] >= 0, batch["labels"], batch["input_ids"])
+            seen += ids[:, 1:][ids[:, :-1] == CLS].tolist()
+    assert set(seen) == set(range(10, 110))
+    assert len(seen) > 100 if packed else len(seen) == 96 + ranks

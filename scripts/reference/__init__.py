@@ -1,0 +1,1 @@
+"""The parts of write_reference.py."""
