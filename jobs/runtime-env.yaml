@@ -21,7 +21,7 @@ pip:
   - protobuf>=5
   - psutil>=6
   - pyarrow>=21
-  - pydantic>=2.10
+  - pydantic>=2.11
   - pyyaml>=6
   - s3fs>=2025.3
   - sentencepiece>=0.2.3

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import threading
 from xml.etree import ElementTree
 
@@ -32,8 +34,15 @@ def shown(cell):
 @pytest.mark.full
 def test_the_example_notebook(tmp_path):
     notebook = nbformat.read(REPOSITORY / "jobs/notebook.ipynb", 4)
+    shutil.copy(REPOSITORY / "jobs/sample_text.py", tmp_path)
     client = NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}})
-    client.execute()
+    client.execute(env=os.environ | {"TMPDIR": str(tmp_path)})
+    printed = "".join(each.get("text", "") for cell in notebook.cells for each in cell.get("outputs", []))
+    first, last = map(float, re.search(r"The loss fell from (\S+) to (\S+)", printed).groups())
+    assert last < first - 2 and "The same losses: True" in printed
+    for call in ("raypipe.plan(", "raypipe.verify("):
+        (cell,) = (cell for cell in notebook.cells if call in cell.source)
+        assert shown(cell)
     builds = [cell for cell in notebook.cells if cell.cell_type == "code" and "raypipe.build" in cell.source]
     assert len(builds) == 2
     for version, cell in enumerate(builds, 1):

@@ -19,6 +19,8 @@ from raypipe.loader.plans import Plan
 from raypipe.loader.sampling.steps import Cursor, TrainingStep
 from raypipe.loader.shards.streams import Stream
 
+_TRAINER_EPOCH = "trainer_epoch"
+
 
 class _Handle(IterableDataset[Any]):
     def __init__(self, loader: Loader, config: LoaderConfig) -> None:
@@ -27,12 +29,17 @@ class _Handle(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         raise RaypipeError("This loader batches and divides among ranks by itself. Do not wrap its dataset.")
 
-    def state_dict(self, *_: Any, **__: Any) -> dict[str, Any]:
-        """Composer passes the samples that it has seen, which the loader knows."""
-        return self._loader.state_dict()
+    def state_dict(self, num_samples: int = 0, *_: Any, **__: Any) -> dict[str, Any]:
+        """Composer passes the samples that it has seen in its epoch."""
+        state = self._loader.state_dict()
+        # After an epoch's last step the loader is in the next one, and Composer has yet to end this one.
+        is_behind = num_samples and state["epoch"] and not state["step"]
+        return state | {_TRAINER_EPOCH: state["epoch"] - 1} if is_behind else state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._loader.load_state_dict(state_dict)
+        if _TRAINER_EPOCH in state_dict:
+            self._loader.set_epoch(state_dict[_TRAINER_EPOCH])
 
 
 class ComposerLoader(Loader, DataLoader[Any]):  # type: ignore[misc]

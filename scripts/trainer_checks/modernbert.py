@@ -140,16 +140,11 @@ def our_loader(name: str, streaming: bool, packed: bool, ranks: int) -> str:
 
 
 def check_resumed(unbroken: Run, resumed: Run, step: int) -> None:
-    def rest(run: Run, is_training: bool) -> list[Microbatch]:
-        first = step + (not is_training)  # that step's own evaluation came before its checkpoint
-        return [each for each in run.microbatches if each.is_training == is_training and each.step >= first]
-
-    require(training(resumed)[0].step == step, f"the run from step {step} started elsewhere")
-    for kind, is_training in (("training", True), ("evaluation", False)):
-        expected, found = rest(unbroken, is_training), rest(resumed, is_training)
-        inputs = [[(each.step, each.rank, each.inputs) for each in own] for own in (expected, found)]
-        require(inputs[0] == inputs[1], f"resumed at step {step}, it got other {kind} batches")
-        require(expected == found, f"resumed at step {step}, it had other {kind} losses")
+    """Only of training. Composer does not save the evaluation loader's state, so its masks start again."""
+    expected, found = [each for each in training(unbroken) if each.step >= step], training(resumed)
+    inputs = [[(each.step, each.rank, each.inputs) for each in own] for own in (expected, found)]
+    require(inputs[0] == inputs[1], f"resumed at step {step}, it got other batches")
+    require(expected == found, f"resumed at step {step}, it had other losses")
 
 
 def checks() -> dict[str, Callable[[], str]]:

@@ -120,6 +120,18 @@ def test_the_state_is_where_composer_looks_for_it(make):
         next(iter(torch.utils.data.DataLoader(first.dataset)))
 
 
+@pytest.mark.parametrize("shuffle", ["true", "blocks"])
+@pytest.mark.parametrize("seen", [96, 0])
+def test_a_checkpoint_on_an_epochs_last_step_adds_no_epoch(make, shuffle, seen):
+    """Composer ends the epoch after it resumes, unless it had done so and begun to count from 0."""
+    first, resumed = (make(f"dataset.shuffle={shuffle}") for _ in range(2))
+    list(first)
+    resumed.dataset.load_state_dict(first.dataset.state_dict(seen, True))
+    if seen:
+        assert list(resumed) == []
+    assert list(map(documents_in, resumed)) == list(map(documents_in, first))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

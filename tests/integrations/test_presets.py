@@ -6,6 +6,7 @@ import sys
 import textwrap
 from collections import Counter
 from itertools import chain
+from pathlib import Path
 
 import datasets
 import pytest
@@ -330,3 +331,43 @@ def test_a_presets_parquet_loads_under_its_names(tmp_path):
 def test_settings_that_a_consumer_could_not_read_are_refused(no_tasks, tmp_path, settings, message):
     with pytest.raises(raypipe.ConfigError, match=message):
         library.build(tmp_path, {"web": range(10, 12)}, **settings)
+
+
+def passages_of(url):
+    files = sorted(Path(url).glob("passages/retrieval/*/*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+
+
+RETRIEVAL = {"preset": "cepe", "packing": {"seq_len": 8}, "splits": {"train": 0.5, "retrieval": 0.5}}
+
+
+def test_cepes_retrieval_split_has_its_text(build, corpus, tmp_path):
+    data = build(corpus, **RETRIEVAL)
+    found, tokenizer = passages_of(data.url), Tokenizer.from_file(hub_file(GPT2))
+    rows = [each["contents_token_ids"] + each["neighbor_token_ids"] for each in found]
+    assert rows == [row["input_ids"].tolist() for row in data["retrieval"]]
+    assert len({each["id"] for each in found}) == len(rows) > 100
+    for each in found:
+        assert each["contents"] == tokenizer.decode(each["contents_token_ids"])
+        assert each["neighbor"] == tokenizer.decode(each["neighbor_token_ids"])
+    assert not (tmp_path / "out/passages/train").exists() and raypipe.verify(data).ok
+    raypipe.export(data, tmp_path / "copy")
+    assert passages_of(tmp_path / "copy") == found
+    assert raypipe.plan(corpus, tmp_path / "new", tokenizer=GPT2, **RETRIEVAL).output_bytes > 0
+
+    next(tmp_path.glob("out/passages/*/*/*")).unlink()
+    assert build(corpus, **RETRIEVAL).stats.run["status"] == "repaired" and passages_of(data.url) == found
+    build(corpus, **RETRIEVAL, formats="mds", rebuild=True)
+    assert raypipe.gc(data.url, keep=1, yes=True).versions == [1] and not passages_of(data.url)
+
+
+def test_a_cepe_dataset_without_passages_stays_so_until_it_asks_for_them(build, corpus):
+    build(corpus, **RETRIEVAL, formats="mds")
+    assert build(corpus, **RETRIEVAL).stats.run["status"] == "up_to_date"
+    assert passages_of(build(corpus, **RETRIEVAL, formats=["mds", "passages"], rebuild=True).url)
+    for settings, message in [
+        ({"formats": "passages"}, "Add mds"),
+        ({"formats": ["mds", "passages"]}, "has none"),
+    ]:
+        with pytest.raises(raypipe.ConfigError, match=message):
+            build(corpus, **settings)
