@@ -41,7 +41,6 @@ Paths: TypeAlias = Path | Sequence[Path]
 Amount: TypeAlias = int | float | str  # as in 10_000, 1e9 or "1.5b"
 Size: TypeAlias = int | str  # as in 32_000_000 or "32MB"
 Ids: TypeAlias = Path | Sequence[str | int] | set[str] | set[int] | frozenset[str | int]
-Records: TypeAlias = Iterable[Mapping[str, Any]]
 
 
 class ArrowStream(Protocol):
@@ -64,6 +63,7 @@ class HuggingFaceDataset(Protocol):
     def with_format(self) -> Any: ...
 
 
+Records: TypeAlias = Iterable[Mapping[str, Any] | ArrowStream]
 Data: TypeAlias = (
     Dataset | Split | RayDataset | HuggingFaceDataset | ArrowStream | Records | Callable[[], Records]
 )

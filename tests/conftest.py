@@ -58,6 +58,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold a time, as gzip's do, and then two test processes would name a test differently."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_unconfigure():
     shutil.rmtree(_HOME, ignore_errors=True)
 

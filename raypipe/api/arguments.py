@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from raypipe.dataset import Dataset
+from raypipe.dataset import Dataset, Split
 from raypipe.errors import ConfigError
 from raypipe.manifest.store import Store
 from raypipe.options import Path
@@ -37,11 +37,11 @@ def located(
     output: Path | Dataset, version: int | None, storage_options: Mapping[str, Any] | None
 ) -> tuple[Store, int | None]:
     """A dataset's store and the version meant. That of an open dataset is its own, unless one is named."""
-    if not isinstance(output, Dataset):
+    if not isinstance(output, Dataset | Split):
         return Store(Location.of(output, storage_options)), version
     if storage_options not in (None, output._store.root.options):
         raise ConfigError("storage_options go with a URL. For an open dataset, pass them to open.")
-    return output._store, output.version if version is None else version
+    return output._store, output._version.number if version is None else version
 
 
 def opened(output: Path | Dataset, version: int | None, storage_options: Mapping[str, Any] | None) -> Dataset:

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from raypipe.api.arguments import located, opened
 from raypipe.config import shared_options
-from raypipe.dataset import Dataset
+from raypipe.dataset import Dataset, Split
 from raypipe.dataset.finding import find_ids
 from raypipe.dataset.removals import SCHEMA, Removals
 from raypipe.display.progress import Progress
@@ -86,6 +86,8 @@ def inspect(
         return _step(state, output.url if isinstance(output, Dataset) else output, step, epoch)
     if output is None:
         raise ArgumentError("inspect needs the dataset's folder or URL, or else `state` and `step`.")
+    if isinstance(output, Split):
+        raise ConfigError(f'inspect takes a whole dataset. Pass that, with split="{output._name}".')
     data = opened(output, version, storage_options)
     result = InspectResult(data.stats)._at(data.url)
     if row is not None:

@@ -7,6 +7,7 @@ from raypipe.config import Config, job_config, parse_overrides
 from raypipe.config.arguments import Argument
 from raypipe.config.load import Base
 from raypipe.config.sources import is_data
+from raypipe.errors import ConfigError
 from raypipe.options import Path
 from raypipe.storage.configs import fetch_config
 
@@ -22,6 +23,11 @@ def config_of_job(
 ) -> Config:
     """What the arguments of `build`, `plan` or `submit` come to."""
     is_dataset = is_data(inputs)
+    if isinstance(inputs, Mapping) and not is_dataset:
+        raise ConfigError(
+            "inputs cannot be a dict. Pass named sources as sources=, and columns as a table, "
+            "as in pyarrow.table(columns)."
+        )
     common: list[Argument] = [
         ("output", "output", output),
         ("tokenizer", "tokenizer" if isinstance(tokenizer, Mapping) else "tokenizer.name", tokenizer),

@@ -76,6 +76,8 @@ class DecontaminateConfig(Section):
 def _file_or_ids(value: Any) -> str | tuple[str, ...]:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
+    if hasattr(value, "tolist"):  # a column of NumPy or pandas
+        value = value.tolist()
     if not isinstance(value, list | tuple | set | frozenset):
         raise ValueError("expected the path of a file with an id on each line, or a list of ids")
     for each in value:

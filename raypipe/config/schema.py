@@ -212,6 +212,12 @@ class Config(Section):
     loader: Annotated[dict[str, Any], AfterValidator(storable)] = {}  # noqa: RUF012
     """Defaults for `raypipe.dataloader`, which are stored with the dataset."""
 
+    @classmethod
+    def _suggest(cls, key: str) -> str:
+        if key in SourceConfig.model_fields and key != "source":
+            return f'It is a key of a source. Set "sources.NAME.{key}", where inputs have the name default.'
+        return super()._suggest(key)
+
     @model_validator(mode="wrap")
     @classmethod
     def _with_defaults(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:

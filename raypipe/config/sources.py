@@ -25,7 +25,7 @@ def is_data(value: Any) -> bool:
     if isinstance(value, str | bytes | os.PathLike | BaseModel) or "omegaconf" in libraries:
         return False
     if isinstance(value, list | tuple):
-        return any(isinstance(each, Mapping) for each in value)
+        return any(isinstance(each, Mapping) or hasattr(each, "__arrow_c_stream__") for each in value)
     if isinstance(value, Mapping):
         return bool(libraries & {"datasets", "raypipe"})  # their datasets map names to splits
     protocols = ("__iter__", "__getitem__", "__arrow_c_stream__")

@@ -94,7 +94,7 @@ def _translate(cfg: Any, tokenizer: Any, batch_size: int, microbatch_size: Any) 
             "build the dataset with packing.strategy: concat."
         )
     if dataset.max_seq_len is None:
-        raise ConfigError("dataset.max_seq_len is required.")
+        raise ConfigError("dataset.max_seq_len is required. Set it to the length of a row.")
     given = {key: getattr(section, key) for key in _LOADER + _PACKING * section.sequence_packing}
     settings = _DEFAULTS | _set(given | {key: getattr(dataset, key) for key in _DATASET})
     if isinstance(dataset.streams, dict) and dataset.streams:  # a name alone is a stream too

@@ -46,7 +46,9 @@ class Store:
             return newest
         numbers = self.version_numbers()
         if not numbers:
-            raise ConfigError(f"No raypipe dataset has been published at {self.root}.")
+            raise ConfigError(
+                f"No raypipe dataset has been published at {self.root}. Check the path, or finish its build."
+            )
         if number is not None and number not in numbers:
             gone = (
                 " Earlier ones that gc removed are gone for good." if number in range(1, numbers[-1]) else ""
@@ -99,7 +101,8 @@ class Store:
             data = (self.root / file.path).read()
             if digest(data) != file.digest:
                 raise DamageError(
-                    f"{self.root / file.path} is damaged: its content has changed since it was written."
+                    f"{self.root / file.path} is damaged: its content has changed since it was written. "
+                    "`raypipe verify` says how to repair it."
                 )
         except (DamageError, MissingFileError) as error:
             vars(error)["stored"] = self.root, file.path

@@ -129,7 +129,10 @@ def requirements(extras: Collection[str] = ()) -> list[str]:
     try:
         listed = metadata.requires("raypipe") or []
     except metadata.PackageNotFoundError:
-        raise ConfigError("--install needs raypipe to be installed here, to know its dependencies.") from None
+        raise ConfigError(
+            "--install needs raypipe to be installed here, to know its dependencies. "
+            "Run `pip install .` in a clone of its repository."
+        ) from None
     of_extras = (re.fullmatch(r"(.*?) *; extra == .(\w+).", each) for each in listed)
     chosen = [match[1] for match in of_extras if match and match[2] in extras]
     return [each for each in listed if not re.search(r"^ray\b|extra ==", each)] + chosen
@@ -196,7 +199,9 @@ def _check_values(value: Any, where: str) -> None:
         for item in value:
             _check_values(item, where)
     elif not isinstance(value, str | int | float | None):
-        raise ConfigError(f"{where}: a {type(value).__name__} cannot be sent to a cluster.")
+        raise ConfigError(
+            f"{where}: a {type(value).__name__} cannot be sent to a cluster. Use text or a number."
+        )
     elif isinstance(value, str) and redact(value) != value:
         raise ConfigError(
             f"{where}: {redact(value)} has a password or a query that may be secret, and the Jobs API "

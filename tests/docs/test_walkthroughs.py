@@ -62,4 +62,4 @@ def test_the_page_on_python_inputs(tmp_path):
     blocks = BLOCK.findall((REPOSITORY / "docs/python-inputs.md").read_text())
     run_python("\n".join(text for _, _, text in blocks), cwd=tmp_path, env={"RAY_ADDRESS": "local"})
     built = {folder.name: raypipe.open(folder).stats.documents for folder in tmp_path.iterdir()}
-    assert built == {"from-frame": 2, "mixed": 102, "from-ray": 1000}
+    assert built == {"from-frame": 2, "mixed": 102, "from-ray": 1000, "daily": 2}

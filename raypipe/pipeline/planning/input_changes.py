@@ -13,7 +13,7 @@ from raypipe.manifest.records import Fate, Unit
 from raypipe.manifest.store import Store
 from raypipe.manifest.version import Version
 from raypipe.pipeline.readers import without_codec
-from raypipe.pipeline.sources.inputs import InputFile, Listing
+from raypipe.pipeline.sources.inputs import COPY, InputFile, Listing
 from raypipe.pipeline.sources.local_files import identity
 from raypipe.pipeline.tasks import WorkerTask, input_key
 
@@ -85,7 +85,7 @@ class InputChanges:
         self.fates = {key: fate for key in self._fingerprints if (fate := self._fate(*key))}
 
     def _fate(self, source: str, name: str) -> Fate | None:
-        fingerprint = self._fingerprints[source, name]
+        fingerprint, listing = self._fingerprints[source, name], self._listings.get(source)
         if file := self._files.get((source, name)):
             return None if file.fingerprint == fingerprint else "changed"
         # Another source that reads other fields of the file gives other documents.
@@ -108,7 +108,7 @@ class InputChanges:
             if (second := _second(fingerprint)) and second == _second(other.fingerprint):
                 return "renamed"
             self.successors[source, name] = other.name
-        elif source in self._moved_tables:
+        elif source in self._moved_tables or (name.startswith(COPY) and listing and listing.files):
             self.successors[source, name] = self._listings[source].files[0].name
         return "deleted"
 

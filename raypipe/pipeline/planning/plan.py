@@ -106,7 +106,10 @@ class Planner:
         )
         self._check_exclusions_follow(carried.fates)
         if not units:
-            raise RaypipeError(f"Every input of {self._reuse.store.root} is gone, so nothing was published.")
+            raise RaypipeError(
+                f"Every input of {self._reuse.store.root} is gone, so nothing was published. "
+                "Check the paths of the sources."
+            )
         sources = dict(sorted((carried.source_settings | self._recipe.sources).items()))
         plan = BuildPlan(
             previous=previous,

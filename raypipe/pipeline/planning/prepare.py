@@ -44,12 +44,13 @@ class Setup:
         self._config, self._datasets = config, datasets = raypipe_dataset.resolve(
             _with_passages(given, store)
         )
-        tokenizer = _tokenizer(config, datasets)
+        kept = _kept_recipe(config, store)
+        tokenizer = _tokenizer(config, datasets, kept)
         fast = config.tokenizer is None or config.tokenizer.engine == "auto"
         self._rebuilds = 0
         steps, ids = make_steps(config), config.exclude
         exclude = read_ids(ids, config.options_for(ids)) if isinstance(ids, str) else IdList(ids)
-        recipe = make_recipe(config, tokenizer, datasets, steps, exclude)
+        recipe = make_recipe(config, tokenizer, datasets, steps, exclude, kept)
         self.job = Job(
             store,
             recipe,
@@ -127,6 +128,12 @@ def _with_passages(config: Config, store: Store) -> Config:
     return config.model_copy(update={"formats": (*config.formats, "passages")})
 
 
+def _kept_recipe(config: Config, store: Store) -> Recipe | None:
+    """The published recipe, if the job keeps the rows of a source that it no longer names."""
+    previous = store.newest() if config.on_deleted_input == "keep" else None
+    return previous.recipe if previous and previous.recipe.sources.keys() - config.sources.keys() else None
+
+
 def _only_selects_again(old: Recipe, new: Recipe) -> bool:
     """Whether the settings have changed, and the stored pool serves the new ones."""
     return bool(changes(old, new)) and not unit_changes(old, new, old.sources)
@@ -151,10 +158,13 @@ def _check_streams(config: Config, plan: BuildPlan) -> None:
             raise ConfigError(f"loader.streams.{name} is none of the sources: {', '.join(sources)}")
 
 
-def _tokenizer(config: Config, datasets: Mapping[str, raypipe_dataset.InputDataset]) -> TokenizerSpec:
+def _tokenizer(
+    config: Config, datasets: Mapping[str, raypipe_dataset.InputDataset], kept: Recipe | None
+) -> TokenizerSpec:
     kinds = {config.reading(name).kind for name in config.sources if name not in datasets}
     if config.tokenizer:
-        tokenizer = fetch_tokenizer(config.tokenizer, config.storage_options, bool(kinds - {"text"}))
+        has_chats = bool(kinds - {"text"} or (kept and kept.chat_template))
+        tokenizer = fetch_tokenizer(config.tokenizer, config.storage_options, has_chats)
     elif datasets:
         tokenizer = next(iter(datasets.values())).tokenizer()
     else:

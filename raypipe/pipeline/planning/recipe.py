@@ -34,11 +34,14 @@ def make_recipe(
     datasets: Mapping[str, InputDataset],
     steps: Mapping[str, Sequence[Step]],
     exclude: IdList,
+    kept: Recipe | None,
 ) -> Recipe:
+    """`kept` is the published recipe, if rows stay that no source of the job accounts for."""
     readings = {name: config.reading(name) for name in sorted(config.sources) if name not in datasets}
     has_answers = any(reading.kind != "text" for reading in readings.values()) or any(
         dataset.version.recipe.columns.labels for dataset in datasets.values()
     )
+    has_answers |= bool(kept and kept.columns.labels)
     columns = _columns(config, tokenizer.rules.dtype, has_answers)
     for packing in config.packings.values():
         _check(packing, columns, config, len(tokenizer.rules.prefix) + len(tokenizer.rules.suffix))
@@ -92,7 +95,8 @@ def _columns(config: Config, dtype: str, has_answers: bool) -> Columns:
         settings |= {"prefix": "prefix_ids", "ids": "target_ids"}
     if preset and (has_answers or "prefix" in settings) and not {"labels", "prefix"} & preset.columns.keys():
         raise ConfigError(
-            f"The preset {config.preset} trains on whole rows, so it takes no conversation or prefix_len."
+            f"The preset {config.preset} trains on whole rows, so it takes no conversation or prefix_len. "
+            "Leave out the preset, or choose trl for conversations."
         )
     return Columns(**settings | (preset.columns if preset else {}))
 

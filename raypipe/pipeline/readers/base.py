@@ -181,9 +181,12 @@ def has_content(config: ReadConfig, names: Sequence[str]) -> bool:
 
 def no_field(key: str, config: ReadConfig, found: Iterable[str]) -> str:
     """`key` is the place of `config`, such as sources.web."""
-    names = ", ".join(name[:60] for name, _ in zip(found, range(30), strict=False)) or "nothing"
+    found = [name[:60] for name, _ in zip(found, range(30), strict=False)]
+    names = ", ".join(found) or "nothing"
+    is_chat = config.kind == "text" and {"messages", "conversations", "completion"}.intersection(found)
+    advice = f" For conversations or completions, set {key}.kind to auto instead." * bool(is_chat)
     wanted = " or ".join(" and ".join(f'"{name}"' for name in fields) for fields in config.layouts.values())
-    return f"no field {wanted} (found: {names}). Set {key}.{_FIELD_KEYS[config.kind]}."
+    return f"no field {wanted} (found: {names}). Set {key}.{_FIELD_KEYS[config.kind]}.{advice}"
 
 
 def is_utf8(config: ReadConfig) -> bool:

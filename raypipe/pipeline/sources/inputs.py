@@ -9,6 +9,7 @@ from raypipe.manifest.records import Shard
 from raypipe.manifest.store import Store
 from raypipe.storage import Info, Location, file_fingerprint
 
+COPY = "dataset "  # how the name of an input starts if it is a copy of something that is no file
 _COMPRESSION_RATIO = 3
 
 

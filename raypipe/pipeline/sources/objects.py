@@ -50,6 +50,8 @@ def _write(data: Any, copier: Copier, file: BinaryIO) -> tuple[str, int]:
         data = data()
     if is_instance(data, "ray.data", "Dataset"):  # an evaluation set, or what a function returned
         raise ConfigError(f"{copier.key}: a Ray dataset can only be a source itself. Pass its take_all().")
+    if is_instance(data, "pandas", "Series") or is_instance(data, "polars", "Series"):
+        raise ConfigError(f"{copier.key}: a Series is one column. Pass its frame, or its to_frame().")
     if is_instance(data, "pandas", "DataFrame"):
         data = _from_pandas(data, copier)
     elif is_instance(data, "polars", "LazyFrame", "DataFrame"):
@@ -59,7 +61,18 @@ def _write(data: Any, copier: Copier, file: BinaryIO) -> tuple[str, int]:
         data = data.scanner(columns=copier.columns(data.schema.names)).to_reader()
     if hasattr(data, "__arrow_c_stream__"):
         return "parquet", copier.write_batches(pa.RecordBatchReader.from_stream(data), file)
-    return "jsonl", copier.write_records(data, file)
+    return "jsonl", copier.write_records(_records(data, copier), file)
+
+
+def _records(items: Iterable[Any], copier: Copier) -> Iterator[Any]:
+    """An item may be a whole frame or table, as when pandas reads in chunks."""
+    for item in items:
+        if hasattr(item, "__arrow_c_stream__"):
+            own = _from_pandas(item, copier) if is_instance(item, "pandas", "DataFrame") else item
+            is_table = hasattr(own, "__arrow_c_stream__")
+            yield from pa.RecordBatchReader.from_stream(own).read_all().to_pylist() if is_table else own
+        else:
+            yield item
 
 
 def _from_pandas(frame: Any, copier: Copier) -> Any:

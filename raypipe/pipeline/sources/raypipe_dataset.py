@@ -71,13 +71,18 @@ def _datasets(name: str, source: SourceConfig, config: Config) -> Iterator[tuple
     if not (found := _open(name, source, config)):
         keys = {"source", "version"} | ({"split"} if source.path else set())
         for key in (key for key in sorted(keys) if getattr(source, key)):
-            raise ConfigError(f"sources.{name}.{key} is set, but no raypipe dataset is published there.")
+            raise ConfigError(
+                f"sources.{name}.{key} is set, but no raypipe dataset is published there. "
+                "Check the path, or leave the key out."
+            )
         yield name, None
         return
     store, version = found
     recipe, split = version.recipe, _split(name, source)
     for key in sorted(source.model_dump(exclude_defaults=True).keys() - _OWN_KEYS):
-        raise ConfigError(f"sources.{name}.{key} does not apply to {store.root}, which is tokenized already.")
+        raise ConfigError(
+            f"sources.{name}.{key} does not apply to {store.root}, which is tokenized already. Leave it out."
+        )
     for what, chosen, known in (("split", split, recipe.splits), ("source", source.source, version.sources)):
         if chosen and chosen not in known:
             raise ConfigError(f'{store.root} has no {what} "{chosen}". It has: {", ".join(known)}.')
@@ -142,7 +147,10 @@ def _check(store: Store, version: Version, splits: tuple[str, ...], config: Conf
                 "Build those first, with packing.strategy: none and no seq_len."
             )
     for name in sorted(config.keep_columns.keys() - version.recipe.columns.kept.keys()):
-        raise ConfigError(f'keep_columns: {store.root} was built without "{name}".')
+        raise ConfigError(
+            f'keep_columns: {store.root} was built without "{name}". '
+            "Keep that column in its build too, or build from the text."
+        )
     for name, kind in config.keep_columns.items():
         if kind not in (None, own := version.recipe.columns.kept[name]):
             raise ConfigError(f'keep_columns: {store.root} holds "{name}" as {own}, not {kind}.')

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from raypipe.errors import StorageError
 from raypipe.manifest import layout
-from raypipe.pipeline.sources.inputs import InputFile, Listing
+from raypipe.pipeline.sources.inputs import COPY, InputFile, Listing
 from raypipe.storage import Location
 
 
@@ -39,10 +39,10 @@ class Staging(contextlib.ExitStack):
     def _listing(self, source: str, files: dict[str, tuple[str, int, str]], local: str | None) -> Listing:
         prefix = self.prefix(source)
         self.listings[source] = listing = Listing(
-            is_outdated=lambda _, name: name.partition("/")[0] == f"dataset {source}"
+            is_outdated=lambda _, name: name.partition("/")[0] == COPY + source
         )
         for label, (ending, size, content) in files.items():
-            place = (f"dataset {label}", label, prefix.at(prefix.path + ending), size, f"{size}:{content}")
+            place = (COPY + label, label, prefix.at(prefix.path + ending), size, f"{size}:{content}")
             listing.files.append(InputFile(*place, _format(ending), is_copy=True, staged_from=local))
         return listing
 

@@ -33,7 +33,9 @@ class Decontaminate(TextStep):
         try:
             words = words_of(texts, self._folding)
         except OverflowError:
-            raise ConfigError("decontaminate.against: the items hold more than 4 GB of words.") from None
+            raise ConfigError(
+                "decontaminate.against: the items hold more than 4 GB of words. Use fewer or smaller sets."
+            ) from None
         counts = np.diff(words.firsts)[self._first_texts[:-1]]
         unused = list(_on_unused(sets, counts, min_words))
         if counts.max() < min_words:

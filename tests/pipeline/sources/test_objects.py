@@ -28,6 +28,7 @@ KINDS = {
     "polars": pl.DataFrame,
     "lazy polars": pl.LazyFrame,
     "list": list,
+    "frames": lambda records: [pd.DataFrame(records[:9]), pl.DataFrame(records[9:])],
     "generator": lambda records: (record for record in records),
     "function": lambda records: lambda: iter(records),
 }
@@ -143,6 +144,33 @@ def test_a_plan_does_not_use_up_a_generator(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_kept_batch_of_conversations_admits_later_texts_and_takedowns(build):
+    chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    settings = {"tokenizer": SMOL, "on_deleted_input": "keep", "dedup": "exact", **WHOLE}
+    first = build(sources={"a": {"dataset": [{"messages": chat}], "kind": "messages"}}, **settings)
+    later = build(sources={"b": records_of(["one", "two"])}, **settings)
+    assert later.stats.documents == 3 and later.stats.sources.keys() == {"a", "b"}
+    assert later["train"][0]["labels"].tolist() == first["train"][0]["labels"].tolist()
+    assert later["train"][1]["labels"][1:].tolist() == later["train"][1]["input_ids"][1:].tolist()
+    last = build(sources={"c": records_of(["three"])}, exclude=pd.Series(["dataset a:1"]), **settings)
+    assert last.stats.documents == 3 and last.removed()["id"].to_pylist() == ["dataset a:1"]
+
+
+def test_files_that_replace_an_object_warn_of_doubles(build, tmp_path):
+    build(records_of(["one"]))
+    data = build(write_jsonl(tmp_path / "a.jsonl", ["one"]), on_deleted_input="keep")
+    assert any("now doubled" in note for note in data.stats.notes)
+
+
+def test_arguments_in_the_wrong_place_say_where_they_go(build):
+    with pytest.raises(ConfigError, match=r"sources\.NAME\.id_field"):
+        build(records_of(["one"]), id_field="id")
+    with pytest.raises(ConfigError, match="inputs cannot be a dict"):
+        build({"text": ["one"]})
+    with pytest.raises(ConfigError, match='with split="train"'):
+        raypipe.inspect(build(records_of(["one"]))["train"], row=0)
+
+
 def test_a_frame_as_an_evaluation_set(build):
     question = "which of these five planets is the largest one"
     against = pd.DataFrame({"text": [question]})
@@ -157,6 +185,8 @@ def test_a_frame_as_an_evaluation_set(build):
         ([{"body": "a"}], r'no field "text" \(found: body\)'),
         (pd.DataFrame([["a", "b"]], columns=["text", "text"]), 'two columns are named "text"'),
         (pl.DataFrame({"text": []}), "has no records"),
+        (pd.Series(["a"], name="text"), "a Series is one column"),
+        ([{"messages": []}], r"set sources\.web\.kind to auto"),
         (iter(["a.jsonl"]), "record 1 is 'a.jsonl', not a dict"),
         ([{"text": object()}], "record 1 cannot be written as JSON"),
         ({"dataset": [{"text": "a"}], "split": "test"}, "split does not apply to a list"),
