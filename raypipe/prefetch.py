@@ -1,8 +1,10 @@
 """Work done ahead by threads, delivered in order."""
 
+import atexit
 import contextlib
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,7 @@ _Slot = SimpleQueue[Any]
 
 _END = object()
 _MIN_SLEEP = 2e-4
+_EXIT_SECONDS = 2
 
 
 class _Failure:
@@ -42,7 +45,9 @@ def prefetched(
     slots, feeder = deque(_Slot() for _ in range(depth)), _Feeder(threads, head_start)
     orders, timeout = feeder.orders, timeout and min(timeout, threading.TIMEOUT_MAX / 2)
     orders.extend((slot, 0.0, 0.0, None) for slot in slots)
-    threading.Thread(target=feeder.run, args=[work, iter(items)], name="raypipe_items", daemon=True).start()
+    thread = threading.Thread(target=feeder.run, args=[work, iter(items)], name="raypipe_items", daemon=True)
+    thread.start()
+    _running[thread] = weakref.ref(feeder)
     step, earlier = 0.0, None
     try:
         while True:
@@ -113,6 +118,20 @@ class _Feeder:
         self._is_closed = True
         self.alarm.put(None)
         self._workers.shutdown(wait=False, cancel_futures=True)
+
+
+_running = weakref.WeakKeyDictionary[threading.Thread, weakref.ref[_Feeder]]()
+
+
+@atexit.register
+def _stop_feeders() -> None:
+    """Python ends a daemon thread wherever it stands. In the middle of freeing a tensor, that aborts."""
+    deadline = time.monotonic() + _EXIT_SECONDS  # one may be waiting for a download
+    for thread in threading.enumerate():
+        if thread in _running:
+            if feeder := _running[thread]():
+                feeder.close()
+            thread.join(max(0, deadline - time.monotonic()))
 
 
 def _fill(slot: _Slot, work: Callable[[Any], Any], item: Any) -> None:

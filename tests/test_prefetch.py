@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from raypipe.prefetch import prefetched
+from tests.support import run_python
 
 
 def test_results_come_in_order_although_later_ones_finish_first():
@@ -26,3 +27,28 @@ def test_an_error_comes_at_its_own_place(where):
     assert [next(results), next(results)] == [1, 0.5]
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+EXITING = """
+import threading, time
+from raypipe.prefetch import prefetched
+
+is_freeing = threading.Event()
+
+class Batch:
+    def __del__(self):
+        if threading.current_thread().daemon and not is_freeing.is_set():
+            is_freeing.set()
+            time.sleep(0.3)
+            print("freed", flush=True)
+
+batches = prefetched(lambda _: Batch(), range(100), threads=1, depth=2, head_start=0.001)
+while not is_freeing.wait(0.01):
+    next(batches)
+"""
+
+
+@pytest.mark.parametrize("ending", ["", "batches.close()"])
+def test_python_does_not_exit_while_a_result_is_being_freed(ending):
+    """That would abort the process if it were a tensor."""
+    assert run_python(EXITING + ending).stdout == "freed\n"

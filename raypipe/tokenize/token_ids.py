@@ -24,6 +24,7 @@ def token_ids(kind: Kind, data: bytes) -> TokenIds:
     following, is_special = len(listed), {}
     for token in definition.get("added_tokens", ()):
         if content := token["content"]:
-            id_ = ids.setdefault(content, following)
-            following, is_special[id_] = max(following, id_ + 1), token["special"]
+            if content not in ids:
+                ids[content], following = following, following + 1
+            is_special[ids[content]] = token["special"]
     return TokenIds(ids, {id_ for id_, special in is_special.items() if special})

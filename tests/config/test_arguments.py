@@ -148,7 +148,7 @@ LOADER = {
     "open, the same remote": lambda w: (call(w.first, "test", config={"remote": w.out}), FIRST & w.test),
     "open, job": lambda w: (call(w.first["test"], config={"output": w.other}), FIRST & w.test),
     "open, every stream": lambda w: (call(w.first, streams=[{"remote": w.out}]), "version 1 of .*streams.0"),
-    "open, options": lambda w: (call(w.first, storage_options={"anon": True}), "pass them to open"),
+    "open, options": lambda w: (call(w.first, storage_options={"anon": True}), "Pass them to raypipe"),
     "remote, config": lambda w: (call(remote=w.foreign, config={"remote": w.out}), FOREIGN),
     "remote, streams in config": lambda w: (
         call(remote=w.out, config={"streams": [{"remote": w.other}]}),

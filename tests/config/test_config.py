@@ -23,7 +23,7 @@ def with_set(*assignments):
         ("packing.seq_len=null", "best_fit needs a seq_len"),
         ("packing.strategy=first_fit", "'best_fit', 'concat', 'none' or 'window'"),
         ("formats=[]", "formats: "),
-        ("formats=[csv]", "formats.0: Input should be 'parquet', 'mds' or 'megatron'"),
+        ("formats=[csv]", "formats.0: Input should be 'parquet', 'mds', 'megatron' or 'passages'"),
         ("splits={train: 0.9, test: 0.2}", "add up to 1.1"),
         ("splits={my-split: 1}", "only letters, digits and _"),
         ("sources={../up: in}", "a source's name is a folder name"),

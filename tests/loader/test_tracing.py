@@ -124,7 +124,7 @@ def test_inspect_says_what_is_wrong(whole, cli, tmp_path):
     state = write(tmp_path / "blocks.json", json.dumps(saved(blocks(whole))).encode())
     shards = write(tmp_path / "shards.json", json.dumps(saved(raypipe.dataloader(whole))).encode())
     for arguments, message in [
-        ([], "needs OUTPUT"),
+        ([], "needs the dataset's folder"),
         (["--state", state], "go together"),
         (["--state", state, "--step", 500], "no step 500"),
         (["--state", state, "--step", 1, "--row", 1], "--row does not go with --state"),

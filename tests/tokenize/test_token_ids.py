@@ -1,6 +1,7 @@
 """Masking draws on these ids, so they must be those that `tokenizers` gives."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -22,7 +23,7 @@ def by_the_library(text):
 
 @pytest.mark.parametrize("name", [GPT2, SMOL, zoo.T5])
 def test_published_tokenizers(file_of, name):
-    text = file_of(name).read_text("utf-8")
+    text = Path(file_of(name)).read_text("utf-8")
     assert token_ids("json", text.encode("utf-8-sig")) == by_the_library(text)
 
 

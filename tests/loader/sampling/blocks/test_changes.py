@@ -229,7 +229,7 @@ def test_a_run_that_has_ended_resumes_at_its_end(numbered, change):
         ({"streams": {"web": {}}}, r"the streams \['web', 'books'\], and the loader has \['web'\]"),
         ({"phases": [{"until_step": 9}]}, "phases None"),
         ({"shuffle_seed": 1}, "shuffle_seed 9176"),
-        ({"version": 2}, "is of version 1"),
+        ({"version": 2}, "saved on version 1"),
     ],
 )
 def test_without_the_flag_the_refusal_names_the_difference_and_the_flag(versions, change, difference):
