@@ -19,7 +19,7 @@ test: install-test
 	$(BIN)/pytest -m "not full" --numprocesses 2 --dist loadfile
 
 test-full: install-full
-	$(BIN)/pytest -m full
+	$(BIN)/pytest -m full --numprocesses 2 --dist loadfile
 
 # KUBERAY is a clone of github.com/ray-project/kuberay. It is checked before anything is installed.
 CRDS = $(or $(KUBERAY),$(error set KUBERAY to a clone of KubeRay, as in: make test-crds KUBERAY=../kuberay))/ray-operator/config/crd/bases

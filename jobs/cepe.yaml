@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/reference/job.schema.json
 # CEPE's mix of RedPajama, from text to sampled windows in one build:  raypipe build --config jobs/cepe.yaml
 output: s3://tokens/cepe
 preset: cepe

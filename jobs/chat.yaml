@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/reference/job.schema.json
 # Conversations for TRL's SFTTrainer:  raypipe build --config jobs/chat.yaml
 # Only the answers have labels. The summary ends with the lines that make the trainer.
 output: s3://tokens/chat

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/reference/job.schema.json
 # Two sources packed into one dataset:  raypipe build --config jobs/mix.yaml
 # Credentials come from each node's environment (AWS_ACCESS_KEY_ID and so on), not from this file.
 output: s3://tokens/mix

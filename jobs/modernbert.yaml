@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/reference/job.schema.json
 # Documents for ModernBERT's dataset classes and its packer:  raypipe build --config jobs/modernbert.yaml
 # The summary ends with the section to paste into ModernBERT's YAML.
 output: s3://tokens/modernbert

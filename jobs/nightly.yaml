@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/reference/job.schema.json
 # A bucket that keeps changing. Each run builds what is new or changed and publishes the next version:
 #   raypipe plan --config jobs/nightly.yaml
 #   raypipe submit --config jobs/nightly.yaml --address http://127.0.0.1:8265

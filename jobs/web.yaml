@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/reference/job.schema.json
 # Raw web text to pretraining data: filter, deduplicate, decontaminate, tokenize and pack.
 # From the top of the repository, so that jobs.cleaning is found:
 #   raypipe plan --config jobs/web.yaml

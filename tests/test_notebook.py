@@ -46,8 +46,10 @@ def test_the_example_notebook(tmp_path):
     builds = [cell for cell in notebook.cells if cell.cell_type == "code" and "raypipe.build" in cell.source]
     assert len(builds) == 2
     for version, cell in enumerate(builds, 1):
-        bar, summary = shown(cell)
-        assert bar.startswith('<progress value="1.0000"') and "100%" in bar
+        building, packing, summary = shown(cell)
+        assert all(
+            bar.startswith('<progress value="1.0000"') and "100%" in bar for bar in (building, packing)
+        )
         assert f"version {version}" in summary and "<svg" in summary
 
 
