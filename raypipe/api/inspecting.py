@@ -10,7 +10,7 @@ from raypipe.api.arguments import located, opened
 from raypipe.config import shared_options
 from raypipe.dataset import Dataset, Split
 from raypipe.dataset.finding import find_ids
-from raypipe.dataset.removals import SCHEMA, Removals
+from raypipe.dataset.removals import Removals
 from raypipe.display.progress import Progress
 from raypipe.errors import ArgumentError, ConfigError, describe
 from raypipe.options import Path
@@ -188,7 +188,7 @@ def removed(
         ```
     """
     data = opened(output, version, storage_options)
-    return RemovedResult(data.url, data.version, Removals(data._store, data._version, reason, source), SCHEMA)
+    return RemovedResult(data.url, data.version, Removals(data._store, data._version, reason, source))
 
 
 def report(

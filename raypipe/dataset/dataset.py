@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from raypipe.dataset.removals import SCHEMA, Removals
+from raypipe.dataset.removals import Removals
 from raypipe.dataset.split import Split
 from raypipe.display import html_summary
 from raypipe.errors import ConfigError
@@ -89,7 +89,7 @@ class Dataset(Mapping[str, Split]):
             ConfigError: The dataset has no such reason or source.
         """
         removals = Removals(self._store, self._version, reason, source)
-        table = pa.concat_tables([SCHEMA.empty_table(), *removals])
+        table = removals.table()
         if removals.warning:
             warnings.warn(removals.warning, stacklevel=2)
         return table

@@ -27,6 +27,8 @@ _THREADS = 4
 class Removals:
     """Those of one reason or source, or all. Iterating gives a table for each unit that has any."""
 
+    columns: list[str] = SCHEMA.names
+
     def __init__(
         self, store: Store, version: Version, reason: str | None = None, source: str | None = None
     ) -> None:
@@ -46,6 +48,9 @@ class Removals:
             self._unlisted += (self._counted(unit) - by_reason(table)).total()
             if len(table):
                 yield table
+
+    def table(self) -> pa.Table:
+        return pa.concat_tables([SCHEMA.empty_table(), *self])
 
     @property
     def warning(self) -> str | None:

@@ -87,10 +87,10 @@ class RemovedResult:
         version: The version that is read.
     """
 
-    def __init__(self, output: str, version: int, removals: "Removals", schema: pa.Schema) -> None:
+    def __init__(self, output: str, version: int, removals: "Removals") -> None:
         self.output: str = output
         self.version: int = version
-        self._removals, self._schema = removals, schema
+        self._removals = removals
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (
@@ -99,7 +99,7 @@ class RemovedResult:
 
     def to_arrow(self) -> pa.Table:
         """Read all of them into one Arrow table."""
-        return pa.concat_tables([self._schema.empty_table(), *self._removals])
+        return self._removals.table()
 
     @property
     def warnings(self) -> list[str]:
@@ -114,8 +114,8 @@ class RemovedResult:
 
     def __repr__(self) -> str:
         heading, first = self._first()
-        return printable("\n".join([heading, *removed_text(self._schema.names, first)]))
+        return printable("\n".join([heading, *removed_text(self._removals.columns, first)]))
 
     def _repr_html_(self) -> str:
         heading, first = self._first()
-        return notebook.removals(heading, self._schema.names, first)
+        return notebook.removals(heading, self._removals.columns, first)

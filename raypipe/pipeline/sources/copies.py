@@ -57,11 +57,8 @@ class Copier:
         return self.write_tables(_in_groups(wanted), file)
 
     def write_records(self, records: Iterable[Any], file: BinaryIO) -> int:
-        encode, fields, number = (
-            json.JSONEncoder(ensure_ascii=False, default=_as_json).encode,
-            self._fields,
-            0,
-        )
+        encode = json.JSONEncoder(ensure_ascii=False, default=_as_json).encode
+        fields, number = self._fields, 0
         for number, record in enumerate(records, 1):
             if not isinstance(record, Mapping):
                 raise ConfigError(
@@ -80,6 +77,11 @@ class Copier:
                 ) from error
             file.write(line.encode(errors="backslashreplace") + b"\n")  # a lone surrogate becomes its escape
         return number
+
+
+def copy_format(name: str) -> str:
+    """The name of a copy ends in its format."""
+    return name.rpartition(".")[2]
 
 
 def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

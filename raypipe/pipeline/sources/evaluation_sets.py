@@ -16,7 +16,7 @@ from raypipe.pipeline.readers.base import Batch, ReadRequest, Records, Unreadabl
 from raypipe.pipeline.readers.kept_values import id_of
 from raypipe.pipeline.readers.values import ABSENT, BadRecordError, as_text, find, missing, undecodable
 from raypipe.pipeline.sources.any_dataset import files_or_copy
-from raypipe.pipeline.sources.copies import Copier
+from raypipe.pipeline.sources.copies import Copier, copy_format
 from raypipe.pipeline.sources.first_records import whole_file
 from raypipe.pipeline.sources.inputs import InputFile, Listing, input_file
 from raypipe.pipeline.sources.paths import list_paths
@@ -65,7 +65,7 @@ def _listing(index: int, entry: SourceConfig, reading: ReadConfig, config: Confi
     if isinstance(found, Listing):
         return found
     copy = Location.of(found)
-    return Listing([input_file(key, key, copy, copy.info(), found.rpartition(".")[2])])
+    return Listing([input_file(key, key, copy, copy.info(), copy_format(found))])
 
 
 def _items(file: InputFile, index: int, reading: ReadConfig) -> list[pa.RecordBatch]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from raypipe.errors import StorageError
 from raypipe.manifest import layout
+from raypipe.pipeline.sources.copies import copy_format
 from raypipe.pipeline.sources.inputs import COPY, InputFile, Listing
 from raypipe.storage import Location
 
@@ -30,7 +31,9 @@ class Staging(contextlib.ExitStack):
         """A file in `folder`. The runner uploads it if a task needs it."""
         with open(path, "rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        return self._listing(source, {source: (f".{_format(path)}", os.path.getsize(path), content)}, path)
+        return self._listing(
+            source, {source: (f".{copy_format(path)}", os.path.getsize(path), content)}, path
+        )
 
     def blocks(self, source: str, files: list[tuple[str, int, str]]) -> Listing:
         """Files that workers wrote, each as the end of its name, its size and its hash."""
@@ -43,7 +46,7 @@ class Staging(contextlib.ExitStack):
         )
         for label, (ending, size, content) in files.items():
             place = (COPY + label, label, prefix.at(prefix.path + ending), size, f"{size}:{content}")
-            listing.files.append(InputFile(*place, _format(ending), is_copy=True, staged_from=local))
+            listing.files.append(InputFile(*place, copy_format(ending), is_copy=True, staged_from=local))
         return listing
 
     def remove_blocks(self) -> None:
@@ -52,7 +55,3 @@ class Staging(contextlib.ExitStack):
             for name in self._shared.children():
                 if name.startswith(own):
                     (self._shared / name).remove()
-
-
-def _format(name: str) -> str:
-    return name.rpartition(".")[2]
