@@ -112,7 +112,8 @@ class _Build:
         with run.stages("plan"):
             previous = check_output(self._store, setup.job.recipe, self._rebuild)
         run.owns_output |= previous is not None
-        with self._unless_collected(previous), _without_cycle_collection():
+        pause = contextlib.nullcontext() if setup.has_objects else _without_cycle_collection()
+        with self._unless_collected(previous), pause:
             with run.stages("list"):
                 listings = setup.listings(previous, staging)
             with run.stages("plan"):

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from raypipe.config import Config
 from raypipe.config.formats import PASSAGES_SPLIT
+from raypipe.config.sources import is_data
 from raypipe.errors import ConfigError
 from raypipe.manifest.id_list import IdList, read_ids
 from raypipe.manifest.recipe import Recipe
@@ -62,6 +63,13 @@ class Setup:
             config.unit_bytes,
             steps,
             exclude,
+        )
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether listing the inputs reads a Python object, and so may run the caller's code for long."""
+        return any(
+            is_data(own.dataset) for name, own in self._config.sources.items() if name not in self._datasets
         )
 
     def listings(self, previous: Version | None, staging: Staging) -> dict[str, Listing]:

@@ -1,6 +1,7 @@
 """Tables, frames and records from Python as sources."""
 
 import datetime
+import gc
 
 import duckdb
 import numpy as np
@@ -111,6 +112,12 @@ def test_a_generator_that_is_used_up_leaves_the_dataset_alone(build):
     with pytest.raises(ConfigError, match=r"has no records\. It can be read only once"):
         build(records)
     assert raypipe.open(data.url).version == 1
+
+
+def test_a_generator_runs_with_the_cycle_collector_on(build):
+    """Otherwise its garbage would stay in memory until its last record."""
+    data = build(({"text": str(gc.isenabled())} for _ in range(1)), **WHOLE)
+    assert pieces(data["train"]) == gpt2_documents(["True"])
 
 
 def test_a_generator_that_fails_publishes_nothing(build, tmp_path):
