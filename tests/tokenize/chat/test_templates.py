@@ -59,6 +59,14 @@ def by_transformers(name, messages, tools=None):
         return ""
 
 
+def tagged_by_transformers(name, messages):
+    """The text inside the template's generation tags. Empty if it has none."""
+    (text,), (spans,) = render_jinja_template(
+        [messages], chat_template=source_of(name), return_assistant_tokens_mask=True, **VARIABLES
+    )
+    return "".join(text[start:stop] for start, stop in spans)
+
+
 def in_parts(messages):
     return [message | {"content": parts(message["content"])} for message in messages]
 
@@ -227,18 +235,15 @@ def test_calls_without_text_between_reasoning_that_is_dropped(name, expected, co
     assert answers(found)[:2] == [expected] * 2
 
 
-# Their own generation tags leave the reasoning out.
-ONLY_ANSWERS = ("laguna_training", "laguna_v2_training", "qwen3_5_nothink_training")
-
-
 @every_template
-def test_reasoning_that_is_written_is_learned(name):
+def test_reasoning_that_is_written_is_learned_unless_generation_tags_leave_it_out(name):
     calling = answer("", tool_calls=[OSLO], reasoning_content="PLANNED")
     for before in ([], [calling, result("SUNNY")], [answer("SO", reasoning_content="PLANNED"), user("MORE")]):
-        found = outcome(name, [user("ASKED"), *before, answer("SAID", reasoning_content="MUSED")])
-        if not isinstance(found, str):
+        messages = [user("ASKED"), *before, answer("SAID", reasoning_content="MUSED")]
+        if not isinstance(found := outcome(name, messages), str):
             taught = re.findall("ASKED|SUNNY|MORE|PLANNED|MUSED|SAID", "".join(answers(found)))
-            assert taught == re.findall("SAID" if name in ONLY_ANSWERS else "PLANNED|MUSED|SAID", found.text)
+            learnable = tagged_by_transformers(name, messages) or found.text
+            assert taught == re.findall("PLANNED|MUSED|SAID", learnable) and taught[-1] == "SAID"
 
 
 @pytest.mark.parametrize("reasoning", [{}, {"thinking": "MUSED"}])
